@@ -2,12 +2,14 @@
 
 import argparse
 import gc
+import glob
 import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import NoReturn
 
 from binheft.model.errors import BinheftError, suggestion
@@ -69,6 +71,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A closed stream, as after `>&-`, is None.
     sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     sys.stderr = sys.stderr or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
+    if os.name == "nt" and "PYTHONIOENCODING" not in os.environ:
+        # Redirected text would be in the local code page, which lacks most of Unicode.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         if words[0] not in COMMANDS and not words[0].startswith("-"):
             raise BinheftError(f"unknown command '{words[0]}'; {suggestion(words[0], COMMANDS)}")
@@ -89,6 +96,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _fail("interrupted")
         return 128 + signal.SIGINT
+    except Exception as error:
+        import traceback
+
+        # Python would exit with 1, which means "over budget".
+        if os.environ.get("BINHEFT_TRACEBACK"):
+            traceback.print_exc()
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return _fail(
+            f"a fault in binheft, not in your input: {error!r} at "
+            f"{os.path.basename(place.filename)}:{place.lineno}; BINHEFT_TRACEBACK=1 shows more"
+        )
 
 
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -96,8 +114,19 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
     if words[0] in COMMANDS and "--" not in words:
         (commands,) = [a for a in parser._actions if isinstance(a, argparse._SubParsersAction)]
         own: argparse.ArgumentParser = commands.choices[words[0]]
-        return own.parse_intermixed_args(words[1:])
+        return own.parse_intermixed_args(_expanded(own, words) if os.name == "nt" else words[1:])
     return parser.parse_args(words)
+
+
+def _expanded(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
+    """The words after the command. Windows' shells leave `*.dll` to the program."""
+    valued = {flag for a in parser._actions if a.nargs != 0 for flag in a.option_strings}
+    expanded = []
+    for previous, word in pairwise(words):
+        is_pattern = {"*", "?"} & set(word) and previous not in valued
+        found = sorted(glob.glob(word.replace("[", "[[]"))) if is_pattern else []
+        expanded += found or [word]
+    return expanded
 
 
 def _quickly_imported(command: str) -> argparse.ArgumentParser:

@@ -1,6 +1,7 @@
 """The flags that every command has for its report, and writing it."""
 
 import argparse
+import errno
 import os
 import shutil
 import sys
@@ -114,7 +115,7 @@ def write_stdout(content: bytes) -> None:
         # Python would try what is left again at its exit, and print a second complaint.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         # A reader that leaves, as `| head` does, has all it wants: the exit status stands.
-        if not isinstance(error, BrokenPipeError):
+        if error.errno != errno.EPIPE and (os.name, error.errno) != ("nt", errno.EINVAL):
             raise BinheftError(f"standard output: cannot write: {error.strerror}") from error
 
 

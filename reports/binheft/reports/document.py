@@ -23,6 +23,8 @@ class Column:
     unit: Unit = "text"
     signed: bool = False
     """A change: shown with its sign, and coloured."""
+    longest: int | None = None
+    """The characters of a cell that a log or a comment shows. HTML holds, and searches, all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class Row:
     total: bool = False
     unit: Unit | None = None
     """In a table of unlike metrics, this takes the place of each column's `bytes` or `count`."""
+    folded: int = 0
+    """How many rows this one stands for, so that a search can say what it did not see."""
 
 
 @frozen
@@ -43,6 +47,10 @@ class Table:
     rows: Sequence[Row]
     detail: bool = False
     """Folded away in Markdown and HTML."""
+    caption: str = ""
+    """Stands under the title, and shows even when the rows are folded away."""
+    whole: Callable[[], Sequence[Row]] | None = None
+    """The rows with none folded into others, which HTML pages through in place of `rows`."""
 
     @property
     def tree_column(self) -> int:
@@ -104,6 +112,19 @@ class Waterfall:
 
     title: str
     steps: Sequence[tuple[str, int]]
+    before: int | None = None
+    """When given, it opens with this total and ends with the new one, not with the net change."""
+
+
+@frozen
+class FlameGraph:
+    """Bytes by call stack. Only HTML shows it."""
+
+    title: str
+    stacks: Sequence[Sequence[str]]
+    """The outermost frame first."""
+    sizes: Sequence[int]
+    before: Sequence[int] | None = None
 
 
 @frozen
@@ -116,6 +137,7 @@ class Highlight:
     remark: str = ""
     significant: bool = True
     """False for a change within the noise, which is then not coloured."""
+    approximate: bool = False
 
 
 @frozen
@@ -150,6 +172,8 @@ class Leaves:
     measures: Sequence[Measure]
     approximate: Bools | None = None
     """The leaves whose size is inferred."""
+    states: Level | None = None
+    """Colours each tile by its share in each state: the first vivid, the second warm, then grey."""
 
 
 @frozen
@@ -161,7 +185,7 @@ class Explorer:
 
 
 Chart = BarChart | LineChart | Waterfall
-Block = Table | Paragraph | Facts | Glossary | Chart | Highlights | Explorer
+Block = Table | Paragraph | Facts | Glossary | Chart | FlameGraph | Highlights | Explorer
 
 
 @frozen
@@ -175,6 +199,6 @@ class Document:
     records: Sequence[dict[str, Cell]]
     """The rows of the CSV file."""
     notes: Sequence[str] = field(default_factory=tuple)
-    verdict: Literal["pass", "warn", "fail"] | None = None
+    verdict: Literal["pass", "warn", "fail", "unknown"] | None = None
     fields: Sequence[str] = ()
     """The CSV header, so that a result with no records still has one."""

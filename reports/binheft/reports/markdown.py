@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 from binheft.reports.document import Document, Facts, Paragraph, Row, Table
-from binheft.reports.text import TEXT_UNITS, abbreviated, cell_text, printable, shortened
+from binheft.reports.text import TEXT_UNITS, column_texts, printable, shortened
 
 # GitHub refuses a comment of over 65,536 characters. The rest is left for a workflow's own text.
 COMMENT_LIMIT = 60_000
@@ -13,7 +13,7 @@ _LONGEST_CELL = 300
 _LONGEST_NAME = 140
 _LONGEST_SENTENCE = 2_000
 _MOST_ROWS = 2_000
-_VERDICTS = {"pass": "✅ Pass", "warn": "⚠️ Warning", "fail": "❌ Fail"}
+_VERDICTS = {"pass": "✅ Pass", "warn": "⚠️ Warning", "fail": "❌ Fail", "unknown": "❓ Unknown"}
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(?:\d+(?=[.)])|(?=[-+=:/]))")
@@ -38,15 +38,16 @@ def _page(document: Document, rows: int, blocks: int | None = None) -> str:
     verdict = f"{_VERDICTS[document.verdict]}: " if document.verdict else ""
     parts = [f"### {verdict}{headline}"]
     for block in document.blocks[:blocks]:
-        if isinstance(block, Table) and block.rows:
+        if isinstance(block, Table) and block.caption:
+            parts.append(_section(block.title, _lines(block.caption, rows), folded=False))
+            parts += [_section("", _table(block, rows), block.detail)] if block.rows else []
+        elif isinstance(block, Table) and block.rows:
             parts.append(_section(block.title, _table(block, rows), block.detail))
         elif isinstance(block, Facts) and block.items:
             items = [f"{_prose(label)}: {_prose(value)}" for label, value in block.items]
             parts.append(_section(block.title, _list(items, rows), block.detail))
         elif isinstance(block, Paragraph):
-            lines = [_prose(line) for line in block.text.split("\n")]
-            body = "  \n".join(lines[:rows]) + _left_out(len(lines) - rows, "lines")
-            parts.append(_section(block.title, body, folded=False))
+            parts.append(_section(block.title, _lines(block.text, rows), folded=False))
     if blocks is not None:
         parts.append(_left_out(len(document.blocks) - blocks, "sections").lstrip())
     if document.notes:
@@ -67,27 +68,36 @@ def _section(title: str, body: str, folded: bool) -> str:
     return f"<details><summary>{' '.join(words)}</summary>\n\n{body}\n\n</details>"
 
 
+def _lines(text: str, limit: int) -> str:
+    lines = [_prose(line) for line in text.split("\n")]
+    return "  \n".join(lines[:limit]) + _left_out(len(lines) - limit, "lines")
+
+
 def _list(items: list[str], limit: int) -> str:
     return "\n".join(f"- {item}" for item in items[:limit]) + _left_out(len(items) - limit, "items")
 
 
 def _table(table: Table, limit: int) -> str:
     kept = [*table.rows[:limit], *(row for row in table.rows[limit:][-1:] if row.total)]
+    texts = [
+        column_texts(table, kept, index, _LONGEST_NAME if column.unit == "name" else None)
+        for index, column in enumerate(table.columns)
+    ]
     lines = [
         [_prose(column.title, in_table=True) for column in table.columns],
         [":--" if column.unit in TEXT_UNITS else "--:" for column in table.columns],
-        *(_cells(table, row) for row in kept),
+        *(_cells(table, row, own) for row, *own in zip(kept, *texts, strict=True)),
     ]
     body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
     return body + _left_out(len(table.rows) - len(kept), "rows")
 
 
-def _cells(table: Table, row: Row) -> list[str]:
+def _cells(table: Table, row: Row, texts: list[str]) -> list[str]:
     cells = []
     for index, (cell, column) in enumerate(zip(row.cells, table.columns, strict=True)):
-        text = cell_text(cell, column, row)
+        text = texts[index]
         if column.unit == "name" and not row.total:
-            text = _code(abbreviated(text, _LONGEST_NAME), in_table=True)
+            text = _code(text, in_table=True)
         elif isinstance(cell, str):
             text = _prose(shortened(text, _LONGEST_CELL), in_table=True)
         else:

@@ -10,10 +10,11 @@ from binheft.reports.document import Document, Facts, Paragraph, Row, Table
 from binheft.reports.text import (
     TEXT_UNITS,
     abbreviated,
-    cell_text,
+    column_texts,
     direction,
     log_line,
     printable,
+    told_apart,
 )
 
 _STYLES = {
@@ -24,6 +25,7 @@ _STYLES = {
     "pass": "1;32",
     "warn": "1;33",
     "fail": "1;31",
+    "unknown": "1;33",
 }
 _GAP = "  "
 _NARROWEST_COLUMN = 12
@@ -59,7 +61,8 @@ def render(document: Document, screen: Screen | None = None) -> str:
     parts = [[screen.styled(line, document.verdict or "bold") for line in headline]]
     for block in document.blocks:
         if isinstance(block, Table):
-            body = list(_table(block, screen))
+            body = screen.wrapped(block.caption) if block.caption else []
+            body += _table(block, screen)
         elif isinstance(block, Facts):
             body = list(_facts(block, screen))
         elif isinstance(block, Paragraph):
@@ -93,10 +96,8 @@ def _table(table: Table, screen: Screen) -> Iterator[str]:
     textual = [index for index, column in enumerate(columns) if column.unit in TEXT_UNITS]
     names = [index for index in textual if columns[index].unit == "name"]
     rows = [Row([column.title for column in columns]), *table.rows]
-    texts = [
-        [cell_text(row.cells[index], column, row) for row in rows]
-        for index, column in enumerate(columns)
-    ]
+    ellipsis = "…" if screen.unicode else "..."
+    texts = [column_texts(table, rows, index, ellipsis=ellipsis) for index in range(len(columns))]
     tree = table.tree_column
     texts[tree] = [_GAP * row.depth + text for row, text in zip(rows, texts[tree], strict=True)]
     texts[0] = [log_line(text) for text in texts[0]]
@@ -104,6 +105,8 @@ def _table(table: Table, screen: Screen) -> Iterator[str]:
     order = list(range(len(columns)))
     if screen.width is not None:
         _narrow(widths, textual, screen.width)
+        for index in names:
+            texts[index] = told_apart(texts[index], widths[index], ellipsis)
     elif textual:
         # Nothing is cut in a log, so the longest text goes last, where it pushes nothing aside.
         widest = max(textual, key=widths.__getitem__)
@@ -117,7 +120,8 @@ def _table(table: Table, screen: Screen) -> Iterator[str]:
             return [text]
         if index not in names:
             return _wrap(text, widths[index])
-        length, ellipsis = widths[index], "…" if screen.unicode else "..."
+        # Some characters are two columns wide.
+        length = widths[index]
         while _width(cut := abbreviated(text, length, ellipsis)) > widths[index]:
             length -= 1
         return [cut]

@@ -1,9 +1,12 @@
 """Making text from a binary or a user safe to show, and writing figures for people."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
+from os.path import commonprefix
 
 from binheft.model.units import format_size
-from binheft.reports.document import Cell, Column, Row, Unit
+from binheft.reports.document import Cell, Column, Row, Table, Unit
 
 TEXT_UNITS = ("text", "name")
 UNKNOWN = "-"
@@ -55,6 +58,36 @@ def abbreviated(name: str, length: int, ellipsis: str = "…") -> str:
     return shortened(name, length, ellipsis)
 
 
+def told_apart(names: Sequence[str], length: int, ellipsis: str = "…") -> list[str]:
+    """Abbreviate names. Those that would then look alike show where they begin to differ."""
+    labels = {name: abbreviated(name, length, ellipsis) for name in names}
+    pending = _alike(labels)
+    while pending:
+        group = pending.pop()
+        start = max(0, len(commonprefix(group)) - length // 8)
+        closer = {}
+        for name in group:
+            head = abbreviated(name, length // 2 - len(ellipsis) - 1, ellipsis)
+            rest = name[start:]
+            if len(rest) > length // 2:
+                rest = rest[: length // 2 - len(ellipsis)] + ellipsis
+            closer[name] = f"{head} {ellipsis}{rest}"
+        labels |= closer
+        pending += [part for part in _alike(closer) if len(part) < len(group)]
+    # Names that differ in several distant places can still meet.
+    for group in _alike(labels):
+        for number, name in enumerate(group[1:], 2):
+            labels[name] = f"{shortened(labels[name], length - 4, ellipsis)} #{number}"
+    return [labels[name] for name in names]
+
+
+def _alike(labels: dict[str, str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name, label in labels.items():
+        groups[label].append(name)
+    return [group for group in groups.values() if len(group) > 1]
+
+
 def _without_arguments(name: str, depth: int, ellipsis: str) -> str:
     opened: list[int] = []
     kept, position = [], 0
@@ -103,6 +136,16 @@ def cell_text(cell: Cell, column: Column, row: Row) -> str:
     unit = cell_unit(column, row)
     figure = format_figure(cell, unit, column.signed)
     return f"~{figure}" if row.approximate and cell and unit == "bytes" else figure
+
+
+def column_texts(
+    table: Table, rows: Sequence[Row], index: int, longest: int | None = None, ellipsis: str = "…"
+) -> list[str]:
+    """One column of these rows, cut to its own limit or to `longest`, whichever is less."""
+    column = table.columns[index]
+    limit = min(filter(None, (column.longest, longest)), default=None)
+    texts = [cell_text(row.cells[index], column, row) for row in rows]
+    return texts if limit is None else told_apart(texts, limit, ellipsis)
 
 
 def cell_unit(column: Column, row: Row) -> Unit:
