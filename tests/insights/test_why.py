@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from binheft.insights.graph import Graph, path_to
+from binheft.graph.search import Graph, path_to
 from tests.insights.builds import build
 from tests.tools import binheft, binheft_json, refusal
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from binheft.cli.output import add_output_flags, chosen_format, emit
 from binheft.cli.query import add_companion_flags, companions_of
+from binheft.graph.toolchain import LINKERS
 from binheft.insights.savings import find_savings
-from binheft.insights.toolchain import LINKERS
 from binheft.model.errors import BinheftError
 from binheft.reports.pages.savings import savings_page
 

@@ -5,7 +5,7 @@ import argparse
 from binheft.cli.output import add_output_flags, emit
 from binheft.cli.query import add_companion_flags, companions_of
 from binheft.cli.savings import add_link_flags, add_top_flag, top_of
-from binheft.insights.program import LinkOptions
+from binheft.graph.program import LinkOptions
 from binheft.insights.why import explain
 from binheft.reports.pages.why import why_page
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from binheft.graph.merging import merged_twins
+from binheft.graph.program import quoted
 from binheft.insights.findings import Survey, ranked_items
 from binheft.insights.literals import doc_flags
-from binheft.insights.merging import merged_twins
-from binheft.insights.program import quoted
 from binheft.model.arrays import Ints
 from binheft.model.savings import Finding
 

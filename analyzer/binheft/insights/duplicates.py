@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from binheft.files import release
+from binheft.graph.merging import merged_twins
+from binheft.graph.program import Program
 from binheft.insights.findings import Survey
-from binheft.insights.merging import merged_twins
-from binheft.insights.program import Program
 from binheft.model.arrays import (
     Bools,
     Hashes,

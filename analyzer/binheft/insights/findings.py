@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from binheft.insights.program import Program
+from binheft.graph.program import Program
 from binheft.model.arrays import Bools, Ints, factorize, ints, sum_by
 from binheft.model.savings import Finding, Item
 

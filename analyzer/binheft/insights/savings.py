@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from binheft.graph.program import LinkOptions
+from binheft.graph.reading import read_program
 from binheft.insights import docs, duplicates, families, overhead, unreferenced, writable
 from binheft.insights.findings import Survey
-from binheft.insights.program import LinkOptions
-from binheft.insights.reading import read_program
 from binheft.model.savings import Finding, Savings
 from binheft.model.size import Companions
 

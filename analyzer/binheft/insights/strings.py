@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from binheft.formats.binary import reading
-from binheft.insights.causes import Causes
+from binheft.graph.program import LinkOptions, notes_of
+from binheft.graph.reading import one_analysis, program_of
 from binheft.insights.literals import string_table
-from binheft.insights.program import LinkOptions, notes_of
-from binheft.insights.reading import one_analysis, program_of
 from binheft.insights.sources import locate
+from binheft.insights.survivors import Causes
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.demangle import display_name
 from binheft.model.arrays import Ints, containing, ints

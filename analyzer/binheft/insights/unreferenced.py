@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from binheft.insights.collection import kept_after, kept_today, own_sections
+from binheft.graph.collection import kept_after, kept_today, own_sections
+from binheft.graph.merging import freed
+from binheft.graph.program import Program
+from binheft.graph.roots import Root
 from binheft.insights.findings import Survey
-from binheft.insights.merging import freed
-from binheft.insights.program import Program
-from binheft.insights.roots import Root
 from binheft.model.arrays import Ints, among, factorize
 from binheft.model.image import Kind
 from binheft.model.savings import Finding, Item

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from binheft.graph.names import exact_matches, near_names, partial_matches
+from binheft.graph.program import LinkOptions, Program
+from binheft.graph.reading import read_program
+from binheft.graph.roots import ROOT_TEXT, Root
+from binheft.graph.search import path_to
 from binheft.insights.findings import atom_items
-from binheft.insights.graph import path_to
-from binheft.insights.names import exact_matches, near_names, partial_matches
-from binheft.insights.program import LinkOptions, Program
-from binheft.insights.reading import read_program
-from binheft.insights.roots import ROOT_TEXT, Root
 from binheft.model.arrays import Ints, distinct, ints
 from binheft.model.errors import BinheftError
 from binheft.model.savings import Link, Why

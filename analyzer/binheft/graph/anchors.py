@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from binheft.formats import instructions
-from binheft.insights.atoms import Atoms
-from binheft.insights.edges import Edges, ring
-from binheft.insights.toolchain import Toolchain
+from binheft.graph.atoms import Atoms
+from binheft.graph.edges import Edges, ring
+from binheft.graph.toolchain import Toolchain
 from binheft.model.arrays import (
     NOWHERE,
     Ints,

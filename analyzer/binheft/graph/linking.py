@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from binheft.formats.bundle import Bundle, Part, joined_sections
-from binheft.insights.graph import Graph
+from binheft.graph.search import Graph
 from binheft.model.arrays import NOWHERE, Bools, Ints, filled, ints, offsets_of, pick, run_starts
 from binheft.model.image import Image, References
 from binheft.model.names import Names

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from binheft.insights.program import Program
+from binheft.graph.program import Program
 from binheft.model.arrays import Bools, Ints, factorize, ints, sum_by
 from binheft.model.sections import SectionFlag
 

@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from binheft.insights.collection import kept_after
-from binheft.insights.program import Program
-from binheft.insights.roots import Root
+from binheft.graph.collection import kept_after
+from binheft.graph.program import Program
+from binheft.graph.roots import Root
 from binheft.model.arrays import Bools, Ints, distinct, ints
 
 _STRING_CLASS = re.compile(rb"basic_string|^_ZNS[st]|^_ZNKSs")

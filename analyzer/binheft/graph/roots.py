@@ -7,9 +7,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from binheft.insights.atoms import Atoms
-from binheft.insights.literals import in_format_tables
-from binheft.insights.names import exact_matches, near_names
+from binheft.graph.atoms import Atoms
+from binheft.graph.literals import in_format_tables
+from binheft.graph.names import exact_matches, near_names
 from binheft.model.arrays import NOWHERE, Bools, Ints, filled, ints, joined
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binheft.formats import instructions, x86
-from binheft.insights.atoms import Atoms
-from binheft.insights.prose import SHORTEST_DOC
+from binheft.graph.atoms import Atoms
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -33,6 +32,7 @@ from binheft.model.symbols import SymbolFlag, Symbols
 _FRAMES = (b".eh_frame", b"__eh_frame")
 _NEAR, _FAR = 32, 1024
 """How far before a table its only reference may point, if it has others and if it has none."""
+_SHORTEST_PROSE = 80
 _RUN_UP = 64
 """Bytes decoded ahead of a reference, for the decoding to fall into step."""
 _RELATIVE_HOLDERS = (b"??_R", b"_TI", b"_CT", b"TI", b"CT", b"$", b"__DELAY_IMPORT")
@@ -246,7 +246,7 @@ def near_misses(
     tables = atoms.is_data & atoms.named & ~by_name
     if image.linked:
         # Nobody indexes prose from before its start.
-        tables &= (atoms.literal < 0) | (atoms.size < SHORTEST_DOC)
+        tables &= (atoms.literal < 0) | (atoms.size < _SHORTEST_PROSE)
     orphan = np.ones(len(atoms), bool)
     orphan[known.target[(known.target >= 0) & (known.source != known.target)]] = False
     orphan &= tables & ((flags & SymbolFlag.GLOBAL == 0) | (image.linked and image.format != "ELF"))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from binheft.insights import edges
-from binheft.insights.graph import Graph
-from binheft.insights.program import Program
-from binheft.insights.roots import is_ordinary
+from binheft.graph import edges
+from binheft.graph.program import Program
+from binheft.graph.roots import is_ordinary
+from binheft.graph.search import Graph
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, factorize, filled, ints, run_starts
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag

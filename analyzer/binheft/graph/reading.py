@@ -12,16 +12,16 @@ from binheft.formats import instructions
 from binheft.formats.binary import open_binary, reading
 from binheft.formats.bundle import Bundle
 from binheft.formats.magic import IR_ADVICE
-from binheft.insights import edges, roots
-from binheft.insights.anchors import anchored
-from binheft.insights.atoms import Atoms, cut_atoms
-from binheft.insights.edges import Edges
-from binheft.insights.graph import Graph
-from binheft.insights.linking import join_objects, resolve
-from binheft.insights.literals import all_literals
-from binheft.insights.program import LinkOptions, Program
-from binheft.insights.roots import Root
-from binheft.insights.toolchain import toolchain_of
+from binheft.graph import edges, roots
+from binheft.graph.anchors import anchored
+from binheft.graph.atoms import Atoms, cut_atoms
+from binheft.graph.edges import Edges
+from binheft.graph.linking import join_objects, resolve
+from binheft.graph.literals import all_literals
+from binheft.graph.program import LinkOptions, Program
+from binheft.graph.roots import Root
+from binheft.graph.search import Graph
+from binheft.graph.toolchain import toolchain_of
 from binheft.ledger.analysis import Analysis, analysis_of
 from binheft.model.arrays import (
     NOWHERE,

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from binheft.formats.literals import Literals
-from binheft.insights.literals import format_tables
+from binheft.graph.literals import format_tables
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
