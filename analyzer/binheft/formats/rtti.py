@@ -8,6 +8,7 @@ import pycxxfilt
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, filled, ints, pick, spread
 from binheft.model.image import Image, References
 from binheft.model.names import Names
+from binheft.model.platforms import Format
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -84,7 +85,7 @@ def _is_type(name: bytes) -> bool:
 
 def _msvc(image: Image, slots: _Slots) -> list[Symbols]:
     """A type descriptor holds its name. A vtable follows a pointer to a locator that names one."""
-    if image.format != "PE":
+    if image.format != Format.PE:
         return []
     sections, word = image.sections, image.pointer_size
     descriptors = {

@@ -14,6 +14,8 @@ import numpy as np
 from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, ints, joined
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
+from binheft.model.platforms import Architecture, Format
+from binheft.model.regions import Firmware
 from binheft.model.sections import Sections
 from binheft.model.symbols import Symbols
 
@@ -100,6 +102,24 @@ class Groups:
     parent: Ints = field(default_factory=ints)
 
 
+@frozen
+class Recovered:
+    """Symbols that some other table of the file gives."""
+
+    source: str
+    """What to call that table among the sources of names. Empty if it is not worth a word."""
+    symbols: Symbols
+
+
+@frozen
+class Islands:
+    """Sorted, disjoint ranges of data in sections of code, with the Class of each."""
+
+    position: Ints = field(default_factory=ints)
+    size: Ints = field(default_factory=ints)
+    classes: Ints = field(default_factory=ints)
+
+
 @dataclass(frozen=True)
 class DebugLink:
     """How an image identifies its separate debug file."""
@@ -116,10 +136,8 @@ class DebugLink:
 class Image:
     """A linked file, one slice of a fat file, or objects. Readers override the lazy tables."""
 
-    format: str
-    """ELF, PE, COFF, Mach-O or WebAssembly. An archive has the format of its members."""
-    architecture: str
-    """x86_64, x86, arm64, arm, or the format's own name for another."""
+    format: Format
+    architecture: Architecture
     linked: bool
     data: Bytes
     """The whole mapped file, also for a slice or member."""
@@ -135,10 +153,25 @@ class Image:
     notes: list[str] = field(default_factory=list)
     stored_size: int | None = None
     """In a thin archive: the rest of `data` is its members, which are other files."""
+    holds_ir: bool = False
+    """Some members hold only compiler IR, so their code, data and references are unknown."""
+    load_alignment: int | None = None
+    """Of linked ELF: the least alignment of its segments, and so the largest page that suits."""
+    firmware: Firmware | None = None
+    """None unless it is made to run with no operating system to load it."""
 
     @cached_property
     def symbols(self) -> Symbols:
         return Symbols.none()
+
+    @cached_property
+    def recovered(self) -> list[Recovered]:
+        """Names for what the symbol table leaves out."""
+        return []
+
+    @cached_property
+    def islands(self) -> Islands:
+        return Islands()
 
     @cached_property
     def stripped(self) -> bool:
@@ -186,6 +219,17 @@ class Image:
     def compiler(self) -> str:
         """The compiler and linker versions that the file records, or empty."""
         return ""
+
+    @cached_property
+    def optimization(self) -> str:
+        """The flag that most of the code records it was compiled with, such as -O2, or empty."""
+        return ""
+
+    @cached_property
+    def relative_relocations(self) -> Ranges:
+        """The entries that `-z pack-relative-relocs` would pack: the word that each one writes,
+        and the size of the entry."""
+        return Ranges()
 
     def forget(self) -> None:
         """Free the lazy tables. They are read again on demand."""

@@ -32,7 +32,7 @@ from binheft.model.names import Names
 
 
 class Class(IntEnum):
-    """What a section is for, in the same words for every format."""
+    """What a section is for, in the same words for every format. Snapshots hold the numbers."""
 
     CODE = 0
     RODATA = 1
@@ -43,6 +43,14 @@ class Class(IntEnum):
     LINKING = 6
     DEBUG = 7
     OTHER = 8
+
+
+PROGRAM = (Class.CODE, Class.RODATA, Class.DATA, Class.BSS, Class.TLS)
+"""What the source defines, as against what tools add."""
+STORED_PROGRAM = (Class.CODE, Class.RODATA, Class.DATA)
+COUNTED_IN_MEMORY = (*PROGRAM, Class.UNWIND)
+"""The totals of the other classes are bytes of the file."""
+NEEDED_TO_RUN = (*COUNTED_IN_MEMORY, Class.LINKING)
 
 
 class SectionFlag(IntFlag):
@@ -61,6 +69,16 @@ class SectionFlag(IntFlag):
     """Starts with an ELF compression header."""
     FILLER = auto()
     """Padding between sections."""
+    STUBS = auto()
+    """Jumps to what the loader binds, as in a PLT. Each is there only for its callers."""
+    SLOTS = auto()
+    """Addresses that the linker or loader fills in, as in a GOT. Each only for its users."""
+    FLASH = auto()
+    """Of firmware: stored in the image that is written to the chip."""
+    RAM = auto()
+    """Of firmware: zeroed, copied or written at run time."""
+    LEFTOVER = auto()
+    """A table that an editor such as patchelf replaced, and that nothing reads any more."""
 
 
 @frozen

@@ -26,6 +26,10 @@ class SymbolFlag(IntFlag):
     """The format gave no size, so the symbol is taken to reach the next thing known."""
     LABEL = auto()
     """A compiler's mark where something nameless starts, such as `.LC0` or `l_.str`."""
+    STUB = auto()
+    """Our name for a jump to another symbol, such as `puts@plt`. No symbol table has it."""
+    IMPORTED = auto()
+    """Another image provides it, though it has a place here: the target of a copy relocation."""
 
 
 @frozen

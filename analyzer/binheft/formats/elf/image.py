@@ -24,6 +24,7 @@ from binheft.model.arrays import NOWHERE, Bytes, Ints, among, distinct, filled, 
 from binheft.model.errors import MalformedError
 from binheft.model.image import Claim, DebugLink, Groups, Image, Kind, Ranges, References
 from binheft.model.names import Names, to_text
+from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class, SectionFlag, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -61,7 +62,7 @@ def read_elf(data: Bytes, members: Members) -> ElfImage:
         sections = Sections.concat([sections, _common_rows(data, flavour, headers)])
         segments = []
     return ElfImage(
-        "ELF",
+        Format.ELF,
         _architecture(flavour),
         linked,
         data,
@@ -75,19 +76,21 @@ def read_elf(data: Bytes, members: Members) -> ElfImage:
         segments=segments,
         members=Names.of() if linked else members.name,
         notes=notes,
+        load_alignment=loading.alignment if loading else None,
         flavour=flavour,
         headers=headers,
         loading=loading,
     )
 
 
-def _architecture(flavour: Flavour) -> str:
-    if flavour.machine in _ARCHITECTURES and flavour.machine != Machine.MIPS:
-        return _ARCHITECTURES[flavour.machine]
+def _architecture(flavour: Flavour) -> Architecture:
+    if flavour.machine in _ARCHITECTURES:
+        return Architecture(_ARCHITECTURES[flavour.machine])
     from elftools.elf.enums import ENUM_E_MACHINE
 
     names = {number: name for name, number in ENUM_E_MACHINE.items() if isinstance(number, int)}
-    return names.get(flavour.machine, f"machine {flavour.machine}").removeprefix("EM_").lower()
+    name = names.get(flavour.machine, f"machine {flavour.machine}")
+    return Architecture(name.removeprefix("EM_").lower())
 
 
 def _header_rows(files: FileHeaders, members: Members, linked: bool) -> Sections:

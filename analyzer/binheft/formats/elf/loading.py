@@ -52,6 +52,8 @@ class _ProgramHeader(NamedTuple):
     p_vaddr: int
     p_filesz: int
     p_memsz: int
+    p_paddr: int
+    p_align: int
 
 
 class _Part(NamedTuple):
@@ -119,6 +121,10 @@ class Loading:
             f"LOAD #{index} ({''.join(x for bit, x in letters.items() if load.p_flags & bit)})"
             for index, load in enumerate(self.of_type(_PT_LOAD))
         ]
+
+    @property
+    def alignment(self) -> int | None:
+        return min((max(load.p_align, 1) for load in self.of_type(_PT_LOAD)), default=None)
 
     @cached_property
     def tls_address(self) -> int:

@@ -11,6 +11,7 @@ from binheft.formats.layout import Members
 from binheft.model.arrays import Bytes
 from binheft.model.errors import MalformedError
 from binheft.model.names import to_text
+from binheft.model.platforms import Architecture
 
 X86, ARM, X86_64, ARM64, ARM64_32 = 7, 12, 0x1000007, 0x100000C, 0x200000C
 _ARCHITECTURES = {
@@ -91,9 +92,9 @@ class SectionHeader(NamedTuple):
     segment: int
 
 
-def architecture(cpu: int, subtype: int) -> str:
+def architecture(cpu: int, subtype: int) -> Architecture:
     plain = _ARCHITECTURES.get(cpu, f"cpu {cpu:#x}")
-    return _VARIANTS.get((cpu, subtype & 0xFFFFFF), plain)
+    return Architecture(_VARIANTS.get((cpu, subtype & 0xFFFFFF), plain))
 
 
 @dataclass
@@ -105,7 +106,7 @@ class Commands:
     order: Literal["<", ">"]
     pointer_size: int
     cpu: int
-    architecture: str
+    architecture: Architecture
     file_type: int
     flags: int
     header_size: int

@@ -40,6 +40,7 @@ from binheft.model.arrays import (
 )
 from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, References
 from binheft.model.names import Names
+from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -58,7 +59,7 @@ class MachOImage(Image):
         self._commands, self._table = commands, SymbolTable(data, members, [commands])
         loaded = loaded_segments(commands)
         super().__init__(
-            "Mach-O",
+            Format.MACHO,
             commands.architecture,
             True,
             data,
@@ -194,7 +195,7 @@ class MachOImage(Image):
         rows = sections.named(linkedit.FUNCTION_STARTS).tolist()
         steps = joined([unsigned_run(self.contents(row)) for row in rows])
         # The low bit marks Thumb code.
-        mask = ~1 if self.architecture.startswith("armv") else ~0
+        mask = ~1 if self.architecture.family == Architecture.ARM else ~0
         start = distinct(
             sections.at_address(self.base_address + np.cumsum(steps[steps > 0]) & mask)
         )

@@ -20,6 +20,7 @@ from binheft.model.arrays import Bytes, Ints, filled, ints
 from binheft.model.errors import MalformedError
 from binheft.model.image import Claim, Image, Kind, References
 from binheft.model.names import to_text
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -47,7 +48,7 @@ class MachOObjects(Image):
         self._table = table = SymbolTable(data, members, files)
         common = common_sections(table.member[table.common], table.value[table.common])
         super().__init__(
-            "Mach-O",
+            Format.MACHO,
             files[0].architecture,
             False,
             data,

@@ -28,6 +28,7 @@ from binheft.formats.pe.unwind import Unwind
 from binheft.model.arrays import NOWHERE, Bytes, Ints, filled, joined
 from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, References
 from binheft.model.names import to_text
+from binheft.model.platforms import Architecture, Format
 from binheft.model.symbols import Symbols
 
 # GCC's version is in `.rdata$zzz`, which sorts last.
@@ -41,8 +42,8 @@ def read_pe(data: Bytes) -> Image:
 class PeImage(Image):
     def __init__(self, data: Bytes, headers: PeHeaders) -> None:
         super().__init__(
-            "PE",
-            architecture(int(headers.coff.machine[0])),
+            Format.PE,
+            Architecture(architecture(int(headers.coff.machine[0]))),
             True,
             data,
             pe_sections(data, headers),

@@ -16,6 +16,7 @@ from binheft.formats.wasm.sections import UNNAMED_SEGMENT, module_rows
 from binheft.model.arrays import NOWHERE, Bytes, Ints, ints, joined, offsets_of
 from binheft.model.image import Claim, Image, Kind, Ranges, References
 from binheft.model.names import Names
+from binheft.model.platforms import Architecture, Format
 from binheft.model.symbols import SymbolFlag, Symbols
 
 
@@ -47,7 +48,7 @@ class WasmImage(Image):
         ]
         sections = cover(sections_of(rows), data, members)
         names = Names.of() if linked else members.name
-        super().__init__("WebAssembly", "wasm", linked, data, sections, 4, members=names)
+        super().__init__(Format.WASM, Architecture.WASM, linked, data, sections, 4, members=names)
         self._members, self._modules = members, modules
         if any(row.name == UNNAMED_SEGMENT for row in rows):
             self.notes.append(

@@ -1,0 +1,71 @@
+"""Where a firmware image lies in the memories of its chip."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+NO_REGION = "[in no region]"
+
+
+@dataclass(frozen=True)
+class Region:
+    """One line of a linker script's MEMORY command."""
+
+    name: str
+    origin: int
+    capacity: int
+
+    def holds(self, address: int) -> bool:
+        return self.origin <= address < self.origin + self.capacity
+
+
+@dataclass(frozen=True)
+class RegionUse:
+    name: str
+    used: int
+    """From the origin to the highest end, as the linker counts. It may pass the capacity."""
+    capacity: int
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An allocated section."""
+
+    section: str
+    address: int
+    size: int
+    load_address: int | None
+    """Where its contents are stored. None if it has none, as .bss and a stack do not."""
+
+
+@dataclass(frozen=True)
+class Firmware:
+    placements: tuple[Placement, ...]
+    regions: tuple[Region, ...] = ()
+    """In the linker's order. The image does not record them: a map or the config does."""
+
+    def with_regions(self, regions: Iterable[Region]) -> Firmware:
+        """These replace any of the same name."""
+        by_name = {region.name: region for region in (*self.regions, *regions)}
+        return replace(self, regions=tuple(by_name.values()))
+
+    def use(self) -> tuple[RegionUse, ...]:
+        """As `--print-memory-usage` has it: a section counts where it runs and where it is kept."""
+        used = dict.fromkeys(self.regions, 0)
+        for placement in self.placements:
+            for start in {placement.address, placement.load_address}:
+                if start is not None and (region := _region_at(self.regions, start)):
+                    used[region] = max(used[region], start + placement.size - region.origin)
+        return tuple(RegionUse(r.name, size, r.capacity) for r, size in used.items())
+
+    def region_name(self, address: int) -> str:
+        """The row of the `region` view for what lies at this address."""
+        region = _region_at(self.regions, address)
+        return region.name if region else NO_REGION
+
+
+def _region_at(regions: Sequence[Region], address: int) -> Region | None:
+    """Scripts may declare one region inside another, and then mean the smaller."""
+    holders = [region for region in regions if region.holds(address)]
+    return min(holders, key=lambda region: region.capacity, default=None)
