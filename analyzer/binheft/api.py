@@ -16,7 +16,7 @@ from binheft.config import find_config
 from binheft.gate import record
 from binheft.gate.check import run_gate
 from binheft.gate.rules import read_rules
-from binheft.insights.program import LinkOptions
+from binheft.graph.program import LinkOptions
 from binheft.insights.savings import find_savings
 from binheft.insights.strings import compare_strings, list_strings
 from binheft.insights.why import explain

@@ -64,7 +64,7 @@ def told_apart(names: Sequence[str], length: int, ellipsis: str = "…") -> list
     pending = _alike(labels)
     while pending:
         group = pending.pop()
-        start = max(0, len(commonprefix(group)) - length // 8)
+        start = max(0, len(commonprefix(group)) - length // 8)  # noqa: RUF071
         closer = {}
         for name in group:
             head = abbreviated(name, length // 2 - len(ellipsis) - 1, ellipsis)
