@@ -4,23 +4,18 @@ Every revision is built, read and run at one path, the stage. Paths end up in `_
 information, run paths and Rust's hashes, so two paths would make two different binaries.
 """
 
-import hashlib
-import os
-import re
-import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from binheft import __version__
-from binheft.build.checkout import check_out, copy_working_tree
-from binheft.build.commands import Progress, shown
-from binheft.build.git import GitError, Repository
+from binheft.build.checkout import check_out, copy_working_tree, linked_from_outside, submodules
+from binheft.build.commands import Progress
+from binheft.build.fingerprint import digest, fingerprint, stamps
+from binheft.build.git import GitError, Repository, git
 from binheft.build.products import read_product
 from binheft.build.project import Project, build_project, is_linked
-from binheft.build.toolchains import version_text
 from binheft.build.trees import anchor_links, remove_tree
 from binheft.cache import cache_folder
 from binheft.ledger.load import Parts, parts_of
@@ -31,11 +26,6 @@ from binheft.model.snapshot import Artifact, Binary, Snapshot
 
 _KEPT_TREES = 4
 _WORKING_KEY = "working-tree"
-_TOOLS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "cl", "ld", "ld.lld", "link", "rustc")
-_BUILD_VARIABLES = re.compile(
-    r"CC|CXX|AR|LD|CL|LINK|(?!MAKE|M)\w*FLAGS|CMAKE_\w+|CARGO_(PROFILE|BUILD)_\w+|RUSTUP_TOOLCHAIN"
-    r"|CPATH|LIBRARY_PATH|PKG_CONFIG_PATH|SDKROOT|MACOSX_DEPLOYMENT_TARGET|INCLUDE|LIB"
-)
 
 
 def repository_of(project: Project) -> Repository:
@@ -52,7 +42,7 @@ class Stage:
     def __init__(
         self, repository: Repository, project: Project, rebuild: bool, progress: Progress
     ) -> None:
-        self.home = cache_folder("revisions", _digest(repository.root))
+        self.home = cache_folder("revisions", digest(repository.root))
         self.folder = self.home / "stage"
         self.build = self.folder / "build"
         self._source = self.folder / "source"
@@ -60,9 +50,11 @@ class Stage:
         within = project.root.relative_to(repository.root) if inside else Path()
         self.project = replace(project, root=self._source / within)
         self._repository, self._rebuild, self._progress = repository, rebuild, progress
-        self._recipe = _recipe(self.project)
+        self._keys: dict[str, str] = {}
         self._staged: Path | None = None
         self._built: set[str] = set()
+        self.notes: list[str] = []
+        """What was left out of the builds so far."""
 
     def binaries(self, revision: Revision, runnable: bool = False, step: str = "") -> Parts:
         """The revision's binaries, built unless cached. `runnable` keeps its tree for `present`."""
@@ -72,7 +64,7 @@ class Stage:
         if trusted and (not runnable or tree == self._staged or tree.is_dir()):
             # A record that is missing or damaged is made again.
             with suppress(BinheftError):
-                parts = _read_parts(record, revision)
+                parts = self._read(record, revision)
                 self._progress(f"{step}using the cached build of {revision.label}")
                 if runnable:
                     self.present(revision)
@@ -83,7 +75,7 @@ class Stage:
         write_snapshot(self._built_snapshot(revision, step), record)
         self._built.add(key)
         self._staged = tree if runnable else None
-        return _read_parts(record, revision)
+        return self._read(record, revision)
 
     def present(self, revision: Revision) -> None:
         """Put a runnable revision's files where they were built."""
@@ -100,6 +92,13 @@ class Stage:
         for tree in trees[_KEPT_TREES:]:
             remove_tree(tree)
 
+    def _read(self, record: Path, revision: Revision) -> Parts:
+        artifacts = read_snapshot(record).artifacts
+        what = Path(artifacts[0].path).name if len(artifacts) == 1 else "the build"
+        parts = parts_of(f"{what} {'at' if revision.commit else 'in'} {revision.label}", artifacts)
+        self.notes += [note for note in parts.notes if note not in self.notes]
+        return replace(parts, notes=())
+
     def _park(self) -> None:
         tree, self._staged = self._staged, None
         if tree is None:
@@ -108,37 +107,46 @@ class Stage:
             self.folder.rename(tree).touch()
 
     def _key(self, revision: Revision) -> str:
-        return (
-            f"{revision.label}-{_digest(revision.commit, self._recipe)}"
-            if revision.commit
-            else _WORKING_KEY
-        )
+        if not (commit := revision.commit):
+            return _WORKING_KEY
+        if commit not in self._keys:
+            root = self._repository.root
+            sources = (
+                commit,
+                submodules(root, commit),
+                stamps(linked_from_outside(root, commit)),
+                # Builds put this in a version string.
+                git(root, "describe", "--tags", "--always", "--abbrev=40", commit),
+            )
+            project = replace(self.project, root=root)
+            self._keys[commit] = fingerprint(project, self.project.root, sources, commit=commit)
+        return f"{revision.label}-{self._keys[commit]}"
 
     def _tree(self, revision: Revision) -> Path:
         return self.home / f"{self._key(revision)}.tree"
 
     def _built_snapshot(self, revision: Revision, step: str) -> Snapshot:
-        notes = []
         if revision.commit:
-            empty = check_out(self._repository.root, revision.commit, self._source)
-            notes = [
-                f"Submodule {path} is not checked out, so it was left empty." for path in empty
-            ]
+            left_out = check_out(self._repository.root, revision.commit, self._source)
         else:
-            copy_working_tree(self._repository.root, self._source)
+            left_out = copy_working_tree(self._repository.root, self._source)
+        notes = left_out.notes()
         anchor_links(self._source, self._repository.root)
         if not self.project.root.is_dir():
             missing = self.project.root.relative_to(self._source)
             raise BinheftError(f"{revision.label} has no folder {missing} to build in")
         log = self.home / f"{self._key(revision)}.log"
         log.unlink(missing_ok=True)
-        made = build_project(
-            self.project,
-            what=f"building {revision.label}",
-            build=self.build,
-            log=log,
-            progress=lambda text: self._progress(step + text),
-        )
+        try:
+            made = build_project(
+                self.project,
+                what=f"building {revision.label}",
+                build=self.build,
+                log=log,
+                progress=lambda text: self._progress(step + text),
+            )
+        except BinheftError as error:
+            raise BinheftError(". ".join([str(error), *notes]), error.detail) from error
         # An archive's bytes are in the file linked from it, and would count twice.
         linked = [path for path in made if is_linked(path)] or made
         notes += [
@@ -181,12 +189,6 @@ def open_stage(
             remove_tree(stage.home / f"{_WORKING_KEY}.tree")
 
 
-def _read_parts(record: Path, revision: Revision) -> Parts:
-    artifacts = read_snapshot(record).artifacts
-    what = Path(artifacts[0].path).name if len(artifacts) == 1 else "the build"
-    return parts_of(f"{what} {'at' if revision.commit else 'in'} {revision.label}", artifacts)
-
-
 def _acquired(lock: sqlite3.Connection, home: Path) -> bool:
     try:
         lock.execute("BEGIN EXCLUSIVE")
@@ -195,28 +197,3 @@ def _acquired(lock: sqlite3.Connection, home: Path) -> bool:
             raise BinheftError(f"{home}: cannot lock the cache: {error}") from error
         return False
     return True
-
-
-def _recipe(project: Project) -> Sequence[object]:
-    """All that we can see of what decides a build, besides its commit."""
-    text = " ".join([shown(project.command), *project.artifacts, *project.environment.values()])
-    used = set(re.findall(r"[$%]\{?(\w+)", text)) - {"PWD"}
-    variables = {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if name in used or _BUILD_VARIABLES.fullmatch(name)
-    }
-    words = re.findall(r"[\w+./\\-]+", " ".join([text, *variables.values()]))
-    # A relative path is a file of the project, which the commit covers.
-    names = {word for word in (*_TOOLS, *words) if os.path.isabs(word) or not os.path.dirname(word)}
-    programs = sorted(filter(None, map(shutil.which, names)))
-    tools = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs]
-    # rustup's and ccache's stand-ins stay as they are when the compiler behind them changes.
-    compilers = ("cc", "c++", *(["rustc"] if {"cargo", "rustc"}.intersection(words) else []))
-    versions = [version_text(name) for name in compilers if shutil.which(name)]
-    settings = replace(project, run=None, timeout=None)
-    return __version__, settings, variables, tools, versions
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
