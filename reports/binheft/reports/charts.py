@@ -1,4 +1,4 @@
-"""Charts, drawn with matplotlib: inline SVG for the HTML report, or a PNG or SVG file."""
+"""Charts, drawn with matplotlib: a PNG or SVG file, and the lines in an HTML report."""
 
 import io
 import logging
@@ -7,7 +7,6 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
 from typing import Any
 
 import matplotlib.style
@@ -19,7 +18,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from binheft.model.errors import BinheftError
-from binheft.reports.document import BarChart, Chart, Document, LineChart, Series, Unit, Waterfall
+from binheft.reports.bars import Bars, bars_of, colours_of, has_data, legend_of
+from binheft.reports.document import Chart, Document, LineChart, Unit
 from binheft.reports.text import abbreviated, format_figure, printable
 
 # The light theme. In a page each becomes the variable of this name in report.css.
@@ -38,7 +38,6 @@ _COLOURS = {
     "series-4": "#d9588f",
     "series-5": "#6f9f35",
 }
-_SERIES = [colour for name, colour in _COLOURS.items() if name.startswith("series")]
 _STYLE = {
     "font.size": 9.5,
     "text.color": _COLOURS["ink"],
@@ -60,22 +59,18 @@ _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "binheft",
 }
-_MOST_BARS = 40
-_PAGE_INCHES = 11.6
+_LINES_INCHES = 3.2
+_LONGEST_LABEL = 46
 
 
-def inline_svgs(charts: Sequence[Chart]) -> list[str]:
-    """Charts that stand side by side in a page, at one height, taking its colours and font."""
-    height = max(map(_height, charts))
-    images = []
+def inline_svg(chart: LineChart, inches: float) -> str:
+    """For a page, whose colours and font it takes."""
     with _styled():
-        for chart in charts:
-            figure = Figure((_PAGE_INCHES / len(charts), height), layout="constrained")
-            _draw(figure.subplots(), chart)
-            svg = _saved(figure, "svg", transparent=True).decode()
-            svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
-            images.append(re.sub(r"<[^>]+>", _themed_tag, svg))
-    return images
+        figure = Figure((inches, _LINES_INCHES), layout="constrained")
+        _lines(figure.subplots(), chart)
+        svg = _saved(figure, "svg", transparent=True).decode()
+    svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+    return re.sub(r"<[^>]+>", _themed_tag, svg)
 
 
 def picture(document: Document, format: str) -> bytes:
@@ -89,14 +84,11 @@ def picture(document: Document, format: str) -> bytes:
         panels = figure.subfigures(len(charts), squeeze=False, height_ratios=heights)
         for panel, chart in zip(panels.flat, charts, strict=True):
             panel.suptitle(_label(chart.title, 90), x=0.022, ha="left", size=12, weight="bold")
-            _draw(panel.subplots(), chart)
+            if isinstance(chart, LineChart):
+                _lines(panel.subplots(), chart)
+            else:
+                _bars(panel.subplots(), bars_of(chart))
         return _saved(figure, format, dpi=160)
-
-
-def has_data(chart: Chart) -> bool:
-    if isinstance(chart, Waterfall):
-        return bool(chart.steps)
-    return any(value is not None for series in chart.series for value in series.values)
 
 
 @contextmanager
@@ -125,102 +117,49 @@ def _themed_tag(match: re.Match[str]) -> str:
 
 def _height(chart: Chart) -> float:
     if isinstance(chart, LineChart):
-        return 3.2
-    if isinstance(chart, Waterfall):
-        return 0.2 + 0.3 * (min(len(chart.steps), _MOST_BARS) + 1)
-    bars = min(len(chart.categories), _MOST_BARS)
-    return 0.5 + bars * (0.13 + 0.17 * len(chart.series))
+        return _LINES_INCHES
+    return 0.5 + sum(0.13 + 0.17 * len(row.bars) for row in bars_of(chart).rows)
 
 
-def _draw(axes: Axes, chart: Chart) -> None:
-    if isinstance(chart, BarChart):
-        _bars(axes, chart)
-    elif isinstance(chart, Waterfall):
-        _waterfall(axes, chart)
-    else:
-        _lines(axes, chart)
-
-
-def _bars(axes: Axes, chart: BarChart) -> None:
-    categories = chart.categories[:_MOST_BARS]
-    thickness = _slimmed(axes, chart, 0.62 if len(chart.series) == 1 else 0.76) / len(chart.series)
-    reach = [0.0]
-    for number, (series, colour) in enumerate(_coloured(chart.series)):
-        offset = (number - (len(chart.series) - 1) / 2) * thickness
-        for row, value in enumerate(series.values[:_MOST_BARS]):
-            if value is None:
-                continue
-            ends = [0.0, value]
-            axes.barh(row + offset, value, thickness * 0.9, color=colour)
-            if series.low is not None and series.high is not None:
-                interval = [series.low[row], series.high[row]]
-                axes.plot(interval, [row + offset] * 2, "|-", color=_COLOURS["ink"], lw=1, ms=5)
-                ends += interval
-            _label_bar(axes, format_figure(value, chart.unit), max(ends), row + offset, "muted")
-            reach += ends
-    _name_rows(axes, categories, reach)
-    if len(chart.categories) > len(categories):
-        axes.set_xlabel(f"the first {len(categories)} of {len(chart.categories):,}")
-    _legend(axes, chart.series)
-
-
-def _waterfall(axes: Axes, chart: Waterfall) -> None:
-    steps = list(chart.steps)
-    if len(steps) > _MOST_BARS:
-        rest = steps[_MOST_BARS - 1 :]
-        steps[_MOST_BARS - 1 :] = [(f"[{len(rest):,} others]", sum(size for _, size in rest))]
-    levels = [0, *accumulate(size for _, size in steps)]
-    thickness = _slimmed(axes, chart, 0.62)
-    for row, (_, size) in enumerate(steps):
-        colour = _COLOURS["up-fill" if size > 0 else "down-fill"]
-        axes.barh(row, size, thickness, levels[row], color=colour, edgecolor=colour, linewidth=0.6)
-        link = [row + thickness / 2, row + 1 - thickness / 2]
-        axes.plot([levels[row + 1]] * 2, link, color=_COLOURS["muted"], lw=0.7)
-        _label_bar(
-            axes, format_figure(size, "bytes", True), max(levels[row : row + 2]), row, "muted"
-        )
-    axes.barh(len(steps), levels[-1], thickness, color=_SERIES[0])
-    _label_bar(
-        axes, format_figure(levels[-1], "bytes", True), max(0, levels[-1]), len(steps), "ink"
-    )
-    _name_rows(axes, [*(name for name, _ in steps), "Net change"], levels)
-    axes.get_yticklabels()[-1].set_fontweight("bold")
-
-
-def _slimmed(axes: Axes, chart: Chart, thickness: float) -> float:
-    """A chart that is stretched to its neighbour's height keeps its bars slim."""
-    return thickness * min(1, 1.3 * _height(chart) * axes.figure.dpi / axes.figure.bbox.height)
-
-
-def _label_bar(axes: Axes, text: str, x: float, y: float, colour: str) -> None:
-    axes.annotate(
-        text,
-        (x, y),
-        (5, 0),
-        textcoords="offset points",
-        va="center",
-        size=9,
-        color=_COLOURS[colour],
-    )
-
-
-def _name_rows(axes: Axes, names: Sequence[str], reach: Sequence[float]) -> None:
+def _bars(axes: Axes, chart: Bars) -> None:
     """Bars carry their own figures, so there is no value axis."""
-    longest = int(axes.figure.bbox.width / axes.figure.dpi * 5.2)
-    axes.set_yticks(range(len(names)), [_label(name, longest) for name in names])
-    axes.set_ylim(len(names) - 0.45, -0.55)
-    margin = (max(reach) - min(reach)) * 0.005 or 1
-    axes.set_xlim(min(reach) - margin, max(reach) + margin)
+    for number, row in enumerate(chart.rows):
+        thickness = (0.62 if len(row.bars) == 1 else 0.76) / len(row.bars)
+        for place, bar in enumerate(row.bars):
+            if bar is None:
+                continue
+            y, colour = number + (place - (len(row.bars) - 1) / 2) * thickness, _COLOURS[bar.colour]
+            length = bar.end - bar.start
+            axes.barh(y, length, thickness * 0.9, bar.start, color=colour, ec=colour, lw=0.6)
+            if bar.interval:
+                axes.plot(bar.interval, [y, y], "|-", color=_COLOURS["ink"], lw=1, ms=5)
+            axes.annotate(
+                bar.figure,
+                (max(bar.reach), y),
+                (5, 0),
+                textcoords="offset points",
+                va="center",
+                size=9,
+                color=_COLOURS["ink" if row.total else "muted"],
+            )
+    axes.set_yticks(range(len(chart.rows)), chart.labels(_LONGEST_LABEL))
+    for label, row in zip(axes.get_yticklabels(), chart.rows, strict=True):
+        label.set_fontweight("bold" if row.total else "normal")
+    axes.set_ylim(len(chart.rows) - 0.45, -0.55)
+    low, high = chart.span
+    axes.set_xlim(low - (high - low) * 0.005, high + (high - low) * 0.005)
     axes.set_xticks([])
+    axes.set_xlabel(chart.remark)
     axes.spines["bottom"].set_visible(False)
     axes.axvline(0, color=_COLOURS["line"], linewidth=1, zorder=0)
+    _legend(axes, chart.legend)
 
 
 def _lines(axes: Axes, chart: LineChart) -> None:
     named = isinstance(chart.x[0], str)
     x = np.arange(len(chart.x)) if named else np.array(chart.x, float)
-    for series, colour in _coloured(chart.series):
-        values = np.array(series.values, float)
+    for series, name in zip(chart.series, colours_of(chart.series), strict=True):
+        values, colour = np.array(series.values, float), _COLOURS[name]
         marker = "o" if len(x) <= (80 if named else 1) else ""
         axes.plot(x, values, color=colour, lw=1.8, marker=marker, ms=4)
         if series.low is not None and series.high is not None:
@@ -228,7 +167,9 @@ def _lines(axes: Axes, chart: LineChart) -> None:
             axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     for index, text in chart.marks:
         if (value := chart.series[0].values[index]) is not None:
-            axes.plot(x[index], value, "o", ms=8, mfc=_COLOURS["card"], mec=_SERIES[0], mew=2)
+            axes.plot(
+                x[index], value, "o", ms=8, mfc=_COLOURS["card"], mec=_COLOURS["series-0"], mew=2
+            )
             point, colour = (x[index], value), _COLOURS["ink"]
             axes.annotate(
                 _label(text, 30),
@@ -240,13 +181,13 @@ def _lines(axes: Axes, chart: LineChart) -> None:
             )
     if named:
         shown = range(
-            0, len(x), math.ceil(len(x) / (axes.figure.bbox.width / axes.figure.dpi * 1.1))
+            0, len(x), math.ceil(len(x) / (axes.figure.bbox.width / axes.figure.dpi * 0.9))
         )
         axes.set_xticks(shown, [_label(str(chart.x[index]), 12) for index in shown])
     axes.set_xlabel(_label(chart.x_title, 80), labelpad=8)
     axes.margins(x=0.03, y=0.16)
     _value_axis(axes, chart.unit)
-    _legend(axes, chart.series)
+    _legend(axes, legend_of(chart.series))
 
 
 def _value_axis(axes: Axes, unit: Unit) -> None:
@@ -270,21 +211,14 @@ def _value_axis(axes: Axes, unit: Unit) -> None:
     axes.grid(axis="y")
 
 
-def _coloured(all_series: Sequence[Series]) -> Iterator[tuple[Series, str]]:
-    """What the others are compared with is grey."""
-    compared = len(all_series) > 1 and all_series[0].name.lower() in ("before", "baseline")
-    colours = [_COLOURS["earlier"]] * compared + _SERIES
-    return ((series, colours[index % len(colours)]) for index, series in enumerate(all_series))
-
-
-def _legend(axes: Axes, all_series: Sequence[Series]) -> None:
-    if len(all_series) > 1:
+def _legend(axes: Axes, legend: Sequence[tuple[str, str]]) -> None:
+    if legend:
         axes.legend(
-            [Patch(color=colour) for _, colour in _coloured(all_series)],
-            [_label(series.name, 28) for series in all_series],
+            [Patch(color=_COLOURS[colour]) for _, colour in legend],
+            [_label(name, 28) for name, _ in legend],
             loc="lower left",
             bbox_to_anchor=(0, 1),
-            ncols=4,
+            ncols=4 if axes.figure.bbox.width / axes.figure.dpi > 5 else 2,
             borderaxespad=0.1,
             handlelength=0.8,
             handletextpad=0.5,

@@ -11,11 +11,23 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
-from binheft.reports import charts, html_data
-from binheft.reports.document import Block, Chart, Document, Explorer, Highlight, Table
+from binheft.reports import html_data
+from binheft.reports.bars import Bars, bars_of, has_data
+from binheft.reports.document import (
+    Block,
+    Chart,
+    Document,
+    Explorer,
+    FlameGraph,
+    Highlight,
+    LineChart,
+    Table,
+)
 from binheft.reports.text import TEXT_UNITS, format_figure, printable
 
-_SCRIPTS = ("page.js", "tables.js", "treemap.js", "leaves.js", "explorer.js")
+_SCRIPTS = ("page.js", "fit.js", "tables.js", "treemap.js", "leaves.js", "explorer.js", "flame.js")
+# Text in a drawing scales with it, so lines are drawn for each width of report.css.
+_LINE_INCHES = {"narrow": 3.5, "medium": 5.9, "wide": 10.5}
 _FIGURE = re.compile(r"[-+]?\d[\d,.]* (?:[KMGT]iB|B|m?s)\b")
 
 
@@ -54,14 +66,17 @@ def _sections(blocks: Sequence[Block]) -> Iterator[tuple[str, Any, Any]]:
     """The kind of each part of the page, its block, and what has been made from it."""
     for are_charts, run in groupby(blocks, lambda block: isinstance(block, Chart)):
         if are_charts:
-            drawn = [block for block in run if isinstance(block, Chart) and charts.has_data(block)]
+            drawn = [block for block in run if isinstance(block, Chart) and has_data(block)]
             for pair in (drawn[at : at + 2] for at in range(0, len(drawn), 2)):
-                yield "Charts", pair, [Markup(svg) for svg in charts.inline_svgs(pair)]
+                yield "Charts", pair, [_drawing(chart) for chart in pair]
             continue
         for block in run:
             if isinstance(block, Table):
-                if block.rows:
+                if block.rows or block.caption:
                     yield "Table", block, html_data.table_rows(block)
+            elif isinstance(block, FlameGraph):
+                if block.stacks:
+                    yield "FlameGraph", block, html_data.packed_stacks(block)
             elif isinstance(block, Explorer):
                 if packed := html_data.packed_leaves(block.leaves()):
                     yield "Explorer", block, packed
@@ -69,17 +84,27 @@ def _sections(blocks: Sequence[Block]) -> Iterator[tuple[str, Any, Any]]:
                 yield type(block).__name__, block, None
 
 
+def _drawing(chart: Chart) -> Bars | dict[str, Markup]:
+    """Bars are laid out by the browser, so that their names stay text of the page's own size."""
+    if not isinstance(chart, LineChart):
+        return bars_of(chart)
+    from binheft.reports.charts import inline_svg
+
+    return {width: Markup(inline_svg(chart, inches)) for width, inches in _LINE_INCHES.items()}
+
+
 def _card(item: Highlight) -> dict[str, str]:
     if item.value is None:
         return {"figure": "unknown", "percent": "", "span": "", "direction": ""}
-    value = format_figure(item.value, item.unit)
+    mark = "~" * item.approximate
+    value = mark + format_figure(item.value, item.unit)
     if item.before is None:
         return {"figure": value, "percent": "", "span": "", "direction": ""}
     change = item.value - item.before
     if not change:
         return {"figure": "no change", "percent": "", "span": value, "direction": "same"}
     return {
-        "figure": format_figure(change, item.unit, signed=True),
+        "figure": mark + format_figure(change, item.unit, signed=True),
         "percent": format_figure(change / item.before, "share", signed=True) if item.before else "",
         "span": f"{format_figure(item.before, item.unit)} → {value}",
         "direction": "same" if not item.significant else "up" if change > 0 else "down",

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+from dataclasses import replace
 from html import escape
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from markupsafe import Markup
 
 from binheft.model.arrays import factorize, filled, sum_by
-from binheft.reports.document import Leaves, Row, Table
+from binheft.reports.document import FlameGraph, Leaves, Row, Table
 from binheft.reports.text import TEXT_UNITS, cell_text, cell_unit, direction, printable
 
 PAGE_ROWS = 50
@@ -18,23 +19,27 @@ PAGE_ROWS = 50
 
 class TableRows(NamedTuple):
     first_page: Markup
+    count: int
     page_rows: int
     bar_column: int | None
     packed: Markup
-    """Every row, as [depth, is a total, cells, HTML]."""
+    """Every row, as [depth, is a total, rows folded into it, cells, HTML]."""
 
 
 def table_rows(table: Table) -> TableRows:
+    if table.whole:
+        table = replace(table, rows=table.whole())
     bar = _bar_column(table)
     sizes = (row.cells[bar] for row in table.rows if bar is not None and not row.total)
     longest = max((abs(size) for size in sizes if isinstance(size, int | float)), default=0)
     tree, bar = table.tree_column, bar if longest else None
     rows = [_row_html(table, row, tree, bar, longest) for row in table.rows]
     model = [
-        (row.depth, row.total, row.cells, html) for row, html in zip(table.rows, rows, strict=True)
+        (row.depth, row.total, row.folded, row.cells, html)
+        for row, html in zip(table.rows, rows, strict=True)
     ]
     first_page = Markup("\n".join(rows[:PAGE_ROWS]))
-    return TableRows(first_page, PAGE_ROWS, bar, _packed(json.dumps(model, default=float).encode()))
+    return TableRows(first_page, len(rows), PAGE_ROWS, bar, _packed_json(model))
 
 
 def _bar_column(table: Table) -> int | None:
@@ -50,6 +55,8 @@ def _row_html(table: Table, row: Row, tree: int, bar: int | None, longest: float
     for index, (cell, column) in enumerate(zip(row.cells, table.columns, strict=True)):
         kind = column.unit if column.unit in TEXT_UNITS else "figure"
         content = escape(cell_text(cell, column, row))
+        if kind == "name" or column.longest:
+            content = f'<div class="clamped{" prose" * (kind == "text")}">{content}</div>'
         attributes = f' style="--depth:{row.depth}"' if index == tree and row.depth else ""
         if cell_unit(column, row) == "bytes" and isinstance(cell, int | float):
             attributes += f' title="{cell:,.0f} bytes"'
@@ -58,6 +65,13 @@ def _row_html(table: Table, row: Row, tree: int, bar: int | None, longest: float
             content += f'<i class="bar" style="--share:{share:.3f}"></i>'
         cells.append(f'<td class="{kind} {direction(cell, column)}"{attributes}>{content}</td>')
     return f"""<tr{' class="total"' if row.total else ""}>{"".join(cells)}</tr>"""
+
+
+def packed_stacks(graph: FlameGraph) -> Markup:
+    """Each stack as [frames, size, size before]."""
+    frames = ([printable(frame) for frame in stack] for stack in graph.stacks)
+    before = graph.sizes if graph.before is None else graph.before
+    return _packed_json(list(zip(frames, graph.sizes, before, strict=True)))
 
 
 def packed_leaves(leaves: Leaves) -> Markup | None:
@@ -75,13 +89,16 @@ def packed_leaves(leaves: Leaves) -> Markup | None:
     if not len(kept):
         return None
     paths, first = filled(len(kept), 0), kept
-    for level in leaves.levels:
+    levels = [*leaves.levels, *([leaves.states] if leaves.states else [])]
+    for level in levels:
         paths, first = factorize(paths * len(level.names) + level.codes[kept])
     parts = [sum_by(paths, column[kept], len(first)).astype("<f8").tobytes() for column in columns]
     approximate = np.zeros(len(first), "<i4")
     if leaves.approximate is not None:
         approximate[paths[leaves.approximate[kept]]] = 1
     parts.append(approximate.tobytes())
+    if leaves.states:
+        parts.append(leaves.states.codes[kept[first]].astype("<i4").tobytes())
     texts = []
     for level in leaves.levels:
         all_codes = level.codes[kept[first]]
@@ -92,6 +109,7 @@ def packed_leaves(leaves: Leaves) -> Markup | None:
     header = json.dumps(
         {
             "count": len(first),
+            "states": leaves.states and {"names": list(map(printable, leaves.states.names))},
             "levels": [
                 {"title": level.title, "bytes": len(text)}
                 for level, text in zip(leaves.levels, texts, strict=True)
@@ -104,6 +122,10 @@ def packed_leaves(leaves: Leaves) -> Markup | None:
     ).encode()
     header += b" " * (-len(header) % 8)
     return _packed(b"".join([len(header).to_bytes(8, "little"), header, *parts, *texts]))
+
+
+def _packed_json(content: object) -> Markup:
+    return _packed(json.dumps(content, default=float).encode())
 
 
 def _packed(content: bytes) -> Markup:

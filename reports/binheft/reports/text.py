@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from os.path import commonprefix
 
 from binheft.model.units import format_size
@@ -59,33 +60,46 @@ def abbreviated(name: str, length: int, ellipsis: str = "…") -> str:
 
 
 def told_apart(names: Sequence[str], length: int, ellipsis: str = "…") -> list[str]:
-    """Abbreviate names. Those that would then look alike show where they begin to differ."""
+    """Abbreviate names. Those that would then look alike show the words in which they differ."""
     labels = {name: abbreviated(name, length, ellipsis) for name in names}
-    pending = _alike(labels)
-    while pending:
-        group = pending.pop()
-        start = max(0, len(commonprefix(group)) - length // 8)  # noqa: RUF071
-        closer = {}
-        for name in group:
-            head = abbreviated(name, length // 2 - len(ellipsis) - 1, ellipsis)
-            rest = name[start:]
-            if len(rest) > length // 2:
-                rest = rest[: length // 2 - len(ellipsis)] + ellipsis
-            closer[name] = f"{head} {ellipsis}{rest}"
-        labels |= closer
-        pending += [part for part in _alike(closer) if len(part) < len(group)]
-    # Names that differ in several distant places can still meet.
-    for group in _alike(labels):
+    for group in _grouped(labels, labels.__getitem__):
+        for name, forks in _forks(group).items() if len(group) > 1 else ():
+            head = abbreviated(name, length // 2, ellipsis)
+            room = max(0, (length - len(head) - 1) // len(forks) - len(ellipsis))
+            labels[name] = f"{head} " + "".join(
+                ellipsis + name[_word_start(name, fork, room // 2) :][:room] for fork in forks
+            )
+    # There may be too little room for that.
+    for group in _grouped(labels, labels.__getitem__):
         for number, name in enumerate(group[1:], 2):
-            labels[name] = f"{shortened(labels[name], length - 4, ellipsis)} #{number}"
+            mark = f" #{number}"
+            labels[name] = shortened(labels[name], length - len(mark), ellipsis) + mark
     return [labels[name] for name in names]
 
 
-def _alike(labels: dict[str, str]) -> list[list[str]]:
+def _forks(names: list[str]) -> dict[str, list[int]]:
+    """For each of some distinct names, the places where it parts from others."""
+    forks: dict[str, list[int]] = {name: [] for name in names}
+    pending = [names]
+    while pending:
+        if len(group := pending.pop()) > 1:
+            fork = len(commonprefix(group))  # noqa: RUF071
+            for name in group:
+                forks[name].append(fork)
+            pending += _grouped(group, itemgetter(slice(fork, fork + 1)))
+    return forks
+
+
+def _word_start(name: str, at: int, furthest: int) -> int:
+    before = name[max(0, at - furthest) : at]
+    return at - len(re.split(r"\W", before)[-1])
+
+
+def _grouped(names: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
     groups = defaultdict(list)
-    for name, label in labels.items():
-        groups[label].append(name)
-    return [group for group in groups.values() if len(group) > 1]
+    for name in names:
+        groups[key(name)].append(name)
+    return list(groups.values())
 
 
 def _without_arguments(name: str, depth: int, ellipsis: str) -> str:
@@ -145,7 +159,13 @@ def column_texts(
     column = table.columns[index]
     limit = min(filter(None, (column.longest, longest)), default=None)
     texts = [cell_text(row.cells[index], column, row) for row in rows]
-    return texts if limit is None else told_apart(texts, limit, ellipsis)
+    if limit is None:
+        return texts
+    if column.unit == "name":
+        return told_apart(texts, limit, ellipsis)
+    return [
+        text if len(text) <= limit else text[: limit - len(ellipsis)] + ellipsis for text in texts
+    ]
 
 
 def cell_unit(column: Column, row: Row) -> Unit:

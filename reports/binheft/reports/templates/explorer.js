@@ -4,9 +4,10 @@ const EXPLORER_PAGE_ROWS = 15;
 const SMALLEST_TILE = 120; // square pixels; smaller ones are gathered into one
 const MOST_TILES = 400; // in one box
 const TITLE_HEIGHT = 24;
+const STATE_COLOURS = ["down-fill", "series-1", "earlier"];
 
 async function explore(panel) {
-  const { count, levels, measures, approximate } = await readLeaves(panel);
+  const { count, levels, measures, approximate, states } = await readLeaves(panel);
   const part = (selector) => panel.querySelector(selector);
   const [map, search, onlyChanged] = [".treemap", "[type=search]", ".changed input"].map(part);
   const last = levels.length - 1;
@@ -14,7 +15,7 @@ async function explore(panel) {
   const barred = compared ? "change" : "after";
   const everything = new Array(count).fill(0).map((_, leaf) => leaf);
   // Each step of the zoom: its leaves, and the level by which they are to be divided.
-  const trail = [{ name: "All", leaves: everything, depth: 0 }];
+  let trail = [{ name: "All", leaves: everything, depth: 0 }];
   let measure = measures[0];
   let byChange = false;
   let grouping = last;
@@ -56,8 +57,14 @@ async function explore(panel) {
   }
 
   // Only a leaf is marked: what is inferred is where it ends, which a section's sum does not mind.
-  const mark = (leaf) => (approximate[leaf] ? "~" : "");
-  const markOf = (node) => (node.depth > last ? mark(node.leaves[0]) : "");
+  const markOf = (node) => (node.depth > last && node.leaves.some((leaf) => approximate[leaf]) ? "~" : "");
+  const stateColour = (state) => `color-mix(in oklab, var(--${STATE_COLOURS[Math.min(state, 2)]}) 62%, var(--card))`;
+
+  function stateSizes(node) {
+    const sizes = states.names.map(() => 0);
+    for (const leaf of node.leaves) sizes[states.codes[leaf]] += measure.after[leaf];
+    return sizes;
+  }
 
   function figures(node) {
     const change = node.after - node.before;
@@ -70,17 +77,22 @@ async function explore(panel) {
   }
 
   function summary(node) {
+    if (states) {
+      const parts = stateSizes(node).map((size, state) => size && `${formatSize(size)} ${states.names[state]}`);
+      return [figures(node), ...parts.filter(Boolean)].join(" · ");
+    }
     if (!compared) return `${figures(node)} · ${counted(node.after)} bytes`;
     if (node.after === node.before) return `${figures(node)}, unchanged`;
     return `${formatSize(node.before)} → ${formatSize(node.after)} · ${figures(node)} (${percent(node)})`;
   }
 
   function paint(node, hue) {
-    if (!compared) return `color-mix(in oklab, var(--series-${hue % 6}) var(--tint), var(--card))`;
-    const change = node.after - node.before;
-    if (!change) return "var(--same)";
-    const strength = 16 + 56 * Math.sqrt(Math.abs(change) / Math.max(node.before, node.after));
-    return `color-mix(in oklab, var(--${directionOf(change)}-fill) ${strength.toFixed(0)}%, var(--same))`;
+    if (states) {
+      let sum = 0;
+      const stops = stateSizes(node).map((size, state) => `${stateColour(state)} 0 ${((sum += size) / node.after) * 100}%`);
+      return `linear-gradient(90deg, ${stops})`;
+    }
+    return compared ? paintOfChange(node) : `color-mix(in oklab, var(--series-${hue % 6}) var(--tint), var(--card))`;
   }
 
   function read(path) {
@@ -140,7 +152,7 @@ async function explore(panel) {
 
   function columns() {
     const parents = grouping === last ? levels.slice(0, last) : [];
-    const named = [[levels[grouping].title, grouping], ...parents.map((level, depth) => [level.title, depth])];
+    const named = [[levels[grouping].title, grouping], ...parents.map((level, depth) => [`Main ${level.title.toLowerCase()}`, depth])];
     const sized = compared
       ? [["Before", "before"], ["After", "after"], ["Change", "change"], ["%", "percent"]]
       : [[measure.title, "after"], ["Share", "percent"]];
@@ -152,15 +164,16 @@ async function explore(panel) {
     const cells = columns().map(([, key], index) => {
       if (typeof key === "number") {
         const name = nameOf(row.leaf, key);
-        const cell = index ? element("td", "parent", name) : element("td", "name", element("div", "", name));
-        return Object.assign(cell, { title: name });
+        const cell = index ? element("td", "parent", name) : element("td", "name", element("div", "clamped", name));
+        if (index) cell.title = row.parts > 1 ? `${name} holds the largest of its ${row.parts} parts` : name;
+        return cell;
       }
       if (key === "percent") {
         const text = compared ? percent(row) : formatShare(row.after / scope.after);
         return element("td", `figure ${directionOf(change)}`, text);
       }
       const size = KEYS[key](row);
-      const text = (size && grouping === last ? mark(row.leaf) : "") + formatSize(size, key === "change");
+      const text = (size && grouping === last && row.approximate ? "~" : "") + formatSize(size, key === "change");
       const cell = element("td", `figure ${key === "change" ? directionOf(change) : ""}`, text);
       if (key === barred) {
         cell.append(element("i", "bar"));
@@ -179,18 +192,10 @@ async function explore(panel) {
   });
 
   function drawTable() {
-    const filtered = compared && onlyChanged.checked;
-    rows = [];
-    if (grouping === last) {
-      const { before, after } = measure;
-      for (const leaf of scope.leaves) {
-        if (!filtered || before[leaf] !== after[leaf]) rows.push({ leaf, before: before[leaf], after: after[leaf] });
-      }
-    } else {
-      for (const { leaves, before, after } of grouped(scope.leaves, grouping)) {
-        if (!filtered || before !== after) rows.push({ leaf: leaves[0], before, after });
-      }
-    }
+    const all = rowsBy(scope.leaves, levels[grouping], measure, approximate);
+    // A name that is searched for is shown, changed or not.
+    onlyChanged.disabled = Boolean(found);
+    rows = compared && onlyChanged.checked && !found ? all.filter((row) => row.before !== row.after) : all;
     const headers = columns().map(([title, key], index) => {
       const textual = typeof key === "number";
       const sort = button(title, () => {
@@ -204,27 +209,37 @@ async function explore(panel) {
       return header;
     });
     part("thead tr").replaceChildren(...headers);
-    restart(rows.length);
+    const unchanged = all.length - rows.length;
+    const remark = unchanged ? `. ${counted(unchanged)} unchanged are left out.` : "";
+    restart(rows.length, { remark });
   }
+
+  const view = () => [search.value.trim(), measure, byChange];
+  const go = undoable(panel, trail, (steps) => {
+    trail = steps;
+    draw();
+  });
 
   // Steps hold the leaves of their path, whatever is being searched for or measured.
   function zoom(path) {
     if (trail.at(-1).depth > last) return;
-    for (const node of path) {
-      const depth = node.depth - 1;
-      const codes = levels[depth]?.codes;
-      const leaves = node.gathered ? node.leaves : trail.at(-1).leaves.filter((leaf) => codes[leaf] === codes[node.leaves[0]]);
-      trail.push({ name: node.name, leaves, depth: node.depth });
+    const steps = [...trail];
+    for (const { name, depth, leaves, gathered } of path) {
+      const codes = levels[depth - 1]?.codes;
+      if (gathered) steps.push({ name, depth, leaves, gatheredIn: view() });
+      else steps.push({ name, depth, leaves: steps.at(-1).leaves.filter((leaf) => codes[leaf] === codes[leaves[0]]) });
     }
-    draw();
+    go(steps);
   }
 
   function zoomOut(length) {
-    trail.length = Math.max(1, length);
-    draw();
+    if (length > 0 && length < trail.length) go(trail.slice(0, length));
   }
 
   function draw() {
+    // Which tiles were too small to show depends on what was searched for and measured.
+    const stale = trail.findIndex((step) => step.gatheredIn && step.gatheredIn.some((was, at) => was !== view()[at]));
+    if (stale > 0) trail = trail.slice(0, stale);
     const { leaves, name, depth } = trail.at(-1);
     scope = summed(present(leaves, measure, found), name, depth);
     const crumbs = trail.map((step, index) =>
@@ -262,13 +277,18 @@ async function explore(panel) {
   onlyChanged.checked = measure.after.some((after, leaf) => after !== measure.before[leaf]);
   onlyChanged.onchange = drawTable;
 
+  for (const [state, name] of states?.names.entries() ?? []) {
+    part(".legend").append(element("span", "", name));
+    part(".legend").lastChild.style.setProperty("--fill", stateColour(state));
+  }
+
   let typing;
   search.oninput = () => {
     clearTimeout(typing);
     typing = setTimeout(() => {
       const matches = searchFor(search.value);
       const hits = levels.map((level) => level.names.map(matches));
-      found = everything.map((leaf) => levels.some((level, depth) => hits[depth][level.codes[leaf]]));
+      found = search.value.trim() && everything.map((leaf) => levels.some((level, depth) => hits[depth][level.codes[leaf]]));
       draw();
     }, 120);
   };
@@ -285,10 +305,7 @@ async function explore(panel) {
   };
 
   draw();
-  let width = map.clientWidth;
-  new ResizeObserver(() => {
-    if (width !== (width = map.clientWidth)) drawMap();
-  }).observe(map);
+  onNewWidth(map, drawMap);
   panel.dataset.ready = "";
 }
 

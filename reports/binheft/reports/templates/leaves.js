@@ -10,15 +10,16 @@ async function readLeaves(panel) {
     return column;
   }
   const text = (length) => new TextDecoder().decode(take(Uint8Array, length));
-  const { count, levels, measures } = JSON.parse(text(new DataView(buffer).getUint32(0, true)));
+  const { count, levels, measures, states } = JSON.parse(text(new DataView(buffer).getUint32(0, true)));
   for (const measure of measures) {
     measure.after = take(Float64Array, count);
     measure.before = measure.compared ? take(Float64Array, count) : measure.after;
   }
   const approximate = take(Int32Array, count);
+  if (states) states.codes = take(Int32Array, count);
   for (const level of levels) level.codes = take(Int32Array, count);
   for (const level of levels) level.names = text(level.bytes).split("\n");
-  return { count, levels, measures, approximate };
+  return { count, levels, measures, approximate, states };
 }
 
 // The leaves that have bytes by this measure, and that the search found if there is one.
@@ -49,6 +50,23 @@ function partition(leaves, codes) {
     else groups.set(codes[leaves[at]], [leaves[at]]);
   }
   return groups;
+}
+
+// One row for each code. `leaf` is its largest, and `parts` counts them.
+function rowsBy(leaves, { codes, names }, { before, after }, approximate) {
+  const byCode = new Array(names.length);
+  const rows = [];
+  const weight = (leaf) => Math.max(before[leaf], after[leaf]);
+  for (const leaf of leaves) {
+    let row = byCode[codes[leaf]];
+    if (!row) rows.push((row = byCode[codes[leaf]] = { leaf, parts: 0, before: 0, after: 0, approximate: 0 }));
+    if (weight(leaf) > weight(row.leaf)) row.leaf = leaf;
+    row.parts++;
+    row.before += before[leaf];
+    row.after += after[leaf];
+    row.approximate |= approximate[leaf];
+  }
+  return rows;
 }
 
 // The first `count` rows in order. A page needs few of them, and sorting all would be slow.

@@ -52,31 +52,60 @@ function searchFor(typed) {
   return (text) => pattern.test(text);
 }
 
+function onNewWidth(watched, action) {
+  let width = watched.clientWidth;
+  // In the next frame, as what is drawn may resize what is watched.
+  new ResizeObserver(() => width !== (width = watched.clientWidth) && requestAnimationFrame(action)).observe(watched);
+}
+
 // Returns a function that starts paging through `count` rows; `draw(from, to)` shows some.
+// Its `remark` says what was left out of them.
 function pager(panel, pageRows, draw) {
   const bar = panel.querySelector(".pager");
-  const [range, previous, next] = bar.children;
-  let from = 0;
-  let count = 0;
-  function describe() {
+  const table = panel.querySelector("table");
+  const [range, , previous, next] = bar.children;
+  let [from, count, remark] = [0, 0, ""];
+  async function show(drawn) {
     const to = Math.min(count, from + pageRows);
-    range.textContent = count ? `${counted(from + 1)}–${counted(to)} of ${counted(count)}` : "Nothing matches";
+    const shown = count ? `${counted(from + 1)}–${counted(to)} of ${counted(count)}` : "Nothing matches";
+    range.textContent = shown + remark;
     previous.ariaDisabled = from === 0;
     next.ariaDisabled = to === count;
-    bar.hidden = count > 0 && count <= pageRows;
-    return to;
+    previous.hidden = next.hidden = count <= pageRows;
+    bar.hidden = count > 0 && count <= pageRows && !remark;
+    if (!drawn) await draw(from, to);
+    fit(table);
   }
   function turn(step) {
     if (from + step < 0 || from + step >= count) return;
     from += step;
-    draw(from, describe());
+    show();
   }
   previous.onclick = () => turn(-pageRows);
   next.onclick = () => turn(pageRows);
-  return (rows, drawn = false) => {
-    [from, count] = [0, rows];
-    const to = describe();
-    if (!drawn) draw(from, to);
+  onNewWidth(table.parentNode, () => fit(table));
+  panel.addEventListener("toggle", () => fit(table), true);
+  return (rows, options = {}) => {
+    [from, count, remark] = [0, rows, options.remark ?? ""];
+    show(options.drawn);
+  };
+}
+
+// Returns a function that makes `state` a step of the browser's history, so that Back undoes it.
+function undoable(panel, first, restore) {
+  const key = [...document.querySelectorAll(".panel")].indexOf(panel);
+  const states = [first];
+  let current = 0;
+  history.replaceState({ ...history.state, [key]: 0 }, "");
+  addEventListener("popstate", (event) => {
+    // A step from before the page was reloaded is not among the states.
+    const step = states[event.state?.[key]] ? event.state[key] : 0;
+    if (step !== current) restore(states[(current = step)]);
+  });
+  return (state) => {
+    current = states.push(state) - 1;
+    history.pushState({ ...history.state, [key]: current }, "");
+    restore(state);
   };
 }
 

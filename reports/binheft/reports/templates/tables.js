@@ -7,11 +7,13 @@ function enliven(panel) {
   let tree;
   let shown;
   let order = null;
+  let unseen = 0;
 
   async function load() {
     const parents = [{ children: [] }];
-    for (const [depth, total, cells, html] of await (await unpack(panel)).json()) {
-      const row = { total, cells, html, children: [] };
+    for (const [depth, total, folded, cells, html] of await (await unpack(panel)).json()) {
+      const row = { total, folded, cells, html, children: [] };
+      unseen += folded;
       parents.length = Math.min(parents.length, depth + 1);
       parents.at(-1).children.push(row);
       parents.push(row);
@@ -22,7 +24,7 @@ function enliven(panel) {
   function compare(a, b) {
     const [x, y] = [a.cells[order.column], b.cells[order.column]];
     const lacksValue = (cell) => typeof cell !== order.type;
-    return a.total - b.total || lacksValue(x) - lacksValue(y) || ascending(x, y) * order.sign;
+    return a.total - b.total || !b.folded - !a.folded || lacksValue(x) - lacksValue(y) || ascending(x, y) * order.sign;
   }
 
   // A row that matches keeps its children, and one that does not stays for a child that does.
@@ -46,7 +48,22 @@ function enliven(panel) {
     // This HTML was escaped when the report was written.
     table.tBodies[0].innerHTML = shown.slice(from, to).join("");
   });
-  const update = () => select().then(() => restart(shown.length));
+  const elsewhere = panel.querySelector(".elsewhere");
+  const explorer = document.querySelector(".explorer [type=search]");
+
+  async function update() {
+    await select();
+    const partial = Boolean(search?.value && unseen);
+    const remark = ` among the rows listed. ${counted(unseen)} more are added up as others; --top 0 lists them.`;
+    elsewhere.hidden = !partial || !explorer;
+    restart(shown.length, { remark: partial ? remark : "" });
+  }
+
+  elsewhere.onclick = () => {
+    explorer.value = search.value;
+    explorer.oninput();
+    explorer.focus();
+  };
 
   headers.forEach((header, column) => {
     header.firstElementChild.onclick = () => {
@@ -60,7 +77,7 @@ function enliven(panel) {
     };
   });
   if (search) search.oninput = update;
-  restart(Number(table.dataset.rows), true);
+  restart(Number(table.dataset.rows), { drawn: true });
 }
 
-document.querySelectorAll(".listing").forEach(enliven);
+document.querySelectorAll(".listing:has(table)").forEach(enliven);

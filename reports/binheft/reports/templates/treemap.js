@@ -1,4 +1,4 @@
-// The geometry of a treemap.
+// The geometry and colours of a treemap.
 
 // Gives each node, heaviest first, a `box` of [x, y, width, height] in proportion to its weight.
 // A strip takes nodes for as long as that brings its worst tile nearer to a square.
@@ -31,6 +31,12 @@ function layOut(nodes, [x, y, width, height]) {
     [first, remaining] = [end, remaining - weight];
   }
   return nodes;
+}
+
+function paintOfChange({ before, after }) {
+  if (before === after) return "var(--same)";
+  const strength = 16 + 56 * Math.sqrt(Math.abs(after - before) / Math.max(before, after));
+  return `color-mix(in oklab, var(--${directionOf(after - before)}-fill) ${strength.toFixed(0)}%, var(--same))`;
 }
 
 function place(tile, [x, y, width, height], gap) {
