@@ -8,7 +8,9 @@ from pathlib import Path
 
 from binheft import fixtures
 from binheft.build.commands import run_logged
-from binheft.build.toolchains import Flags, Toolchain, Words
+from binheft.build.toolchains import data_elimination, dead_code_removal
+from binheft.levers.toolchain import Flags, Toolchain, Words
+from binheft.model.platforms import Format
 
 SOURCE = Path(fixtures.__file__).resolve().parent / "runtime"
 NO_DOCS = "TENSOR_NO_DOC_STRINGS"
@@ -24,7 +26,7 @@ class Switches:
 
     def flags(self, toolchain: Toolchain) -> Flags:
         defines = (NO_DOCS, *self.defines) if self.no_docs else self.defines
-        return toolchain.data_elimination(self.gc_data) + Flags(tuple(f"-D{d}" for d in defines))
+        return data_elimination(toolchain, self.gc_data) + Flags(tuple(f"-D{d}" for d in defines))
 
 
 @dataclass(frozen=True)
@@ -89,19 +91,23 @@ def build_runtime(
 def held_flags(toolchain: Toolchain) -> Flags:
     """The flags that every variant of the runtime shares."""
     if toolchain.microsoft:
-        return Flags(("/O2",), ("/DEBUG", "/OPT:NOICF")) + toolchain.held()
-    return Flags(("-O2", "-fvisibility=hidden")) + toolchain.held()
+        return Flags(("/O2",), ("/DEBUG", "/OPT:NOICF")) + dead_code_removal(toolchain)
+    return Flags(("-O2", "-fvisibility=hidden")) + dead_code_removal(toolchain)
 
 
 def _file_names(toolchain: Toolchain) -> tuple[str, str, str]:
     """Of the shared library, the static library and the host."""
-    if toolchain.format == "PE":
+    if toolchain.format == Format.PE:
         return "tensor.dll", "schemas.lib" if toolchain.microsoft else "libschemas.a", "host.exe"
-    return f"libtensor.{'so' if toolchain.format == 'ELF' else 'dylib'}", "libschemas.a", "host"
+    return (
+        f"libtensor.{'so' if toolchain.format == Format.ELF else 'dylib'}",
+        "libschemas.a",
+        "host",
+    )
 
 
 def writes_map(toolchain: Toolchain) -> bool:
-    return (toolchain.name, toolchain.format) != ("zig", "Mach-O")
+    return (toolchain.name, toolchain.format) != ("zig", Format.MACHO)
 
 
 def _compile_command(toolchain: Toolchain, flags: Flags, source: Path, output: str) -> Words:
@@ -120,11 +126,11 @@ def _compile_command(toolchain: Toolchain, flags: Flags, source: Path, output: s
         return (*command, "/c", f"/Fo{output}", "--", str(source))
     # A fused multiply-add rounds differently, which would change the checksum with the CPU.
     command += ["-ffp-contract=off", *flags.compile]
-    command += ["-fPIC"] if toolchain.format != "PE" else []
+    command += ["-fPIC"] if toolchain.format != Format.PE else []
     command += ["-std=c++17"] if is_cxx else []
     if is_cxx and toolchain.freestanding:
         command += ["-fno-exceptions", "-fno-rtti", "-fno-c++-static-destructors"]
-    if toolchain.format == "PE" and source.stem == "tables":
+    if toolchain.format == Format.PE and source.stem == "tables":
         # GNU ld keeps every PE function that has unwind data, and so every table that one reads.
         command += ["-fno-exceptions", "-fno-asynchronous-unwind-tables"]
     return (*command, "-c", str(source), "-o", output)
@@ -136,10 +142,10 @@ def _gnu_links(
     library, archive, program = _file_names(toolchain)
     map_file = f"{library}.map"
     own, search = {
-        "ELF": ([f"-Wl,-soname,{library}", f"-Wl,-Map,{map_file}"], ["-Wl,-rpath,$ORIGIN"]),
+        Format.ELF: ([f"-Wl,-soname,{library}", f"-Wl,-Map,{map_file}"], ["-Wl,-rpath,$ORIGIN"]),
         # Static, so that the host needs no DLLs of the compiler's beside it.
-        "PE": (["-static", f"-Wl,-Map,{map_file}"], []),
-        "Mach-O": (
+        Format.PE: (["-static", f"-Wl,-Map,{map_file}"], []),
+        Format.MACHO: (
             [f"-Wl,-install_name,@loader_path/{library}"]
             + ([f"-Wl,-map,{map_file}"] if writes_map(toolchain) else []),
             [],
@@ -149,8 +155,8 @@ def _gnu_links(
     cc = (*toolchain.cc, "-O2", "-rtlib=none") if toolchain.name == "zig" else toolchain.cc
     driver = cc if toolchain.freestanding else toolchain.cxx
     options = [*flags.link, *own]
-    if toolchain.linker:
-        driver = toolchain.linker
+    if toolchain.direct_linker:
+        driver = toolchain.direct_linker
         options = [word for option in options for word in option.split(",")[1:]]
     return {
         archive: (*toolchain.archiver, "rcs", archive, *members),
@@ -164,12 +170,17 @@ def _microsoft_links(
 ) -> dict[str, Words]:
     library, archive, program = _file_names(toolchain)
     steps = {archive: (*toolchain.archiver, "/nologo", f"/out:{archive}", *members)}
-    link = (*toolchain.linker, "/nologo", *flags.link)
+    link = (*toolchain.direct_linker, "/nologo", *flags.link)
     if toolchain.freestanding:
         imports = "objects/msvcrt.lib"
         machine = _MACHINES.get(toolchain.architecture, toolchain.architecture)
         definition = f"/def:{SOURCE / 'support' / 'msvcrt.def'}"
-        steps[imports] = (*toolchain.linker, definition, f"/machine:{machine}", f"/out:{imports}")
+        steps[imports] = (
+            *toolchain.direct_linker,
+            definition,
+            f"/machine:{machine}",
+            f"/out:{imports}",
+        )
         link += ("/nodefaultlib", imports)
     # The bare name keeps the build folder's path, and so its length, out of .rdata.
     own = ("/dll", f"/map:{library}.map", "/pdbaltpath:%_PDB%", f"/out:{library}")

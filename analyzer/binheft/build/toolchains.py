@@ -7,63 +7,35 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
+from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain, Words
 from binheft.model.errors import BinheftError, suggestion
-
-Words = tuple[str, ...]
-Format = Literal["ELF", "PE", "Mach-O"]
+from binheft.model.platforms import Format
 
 _INSTALL_ZIG = "add the extra that brings one: pip install '.[zig]' in binheft's source"
 _CLANG_SUFFIXES = ("", *(f"-{version}" for version in range(30, 10, -1)))
 _ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64", "i686": "x86"}
 
 
-@dataclass(frozen=True)
-class Flags:
-    compile: Words = ()
-    link: Words = ()
+def dead_code_removal(toolchain: Toolchain) -> Flags:
+    """What every variant has, so that dead code leaves them all and only data differs."""
+    if toolchain.microsoft:
+        return Flags(("/Gy",), ("/OPT:REF", "/INCREMENTAL:NO"))
+    if toolchain.format == Format.MACHO:
+        return Flags(link=toolchain.link_flags)
+    return Flags(("-ffunction-sections",), (*toolchain.link_flags, "-Wl,--gc-sections"))
 
-    def __add__(self, other: "Flags") -> "Flags":
-        return Flags(self.compile + other.compile, self.link + other.link)
 
-
-@dataclass(frozen=True)
-class Toolchain:
-    name: str
-    version: str
-    format: Format
-    cc: Words
-    cxx: Words
-    archiver: Words
-    linker: Words = ()
-    """A linker that is run directly. Without one, the compiler links."""
-    link_flags: Words = ()
-    microsoft: bool = False
-    """Takes the flags of cl and link."""
-    freestanding: bool = False
-    """Has no C++ library at hand."""
-    architecture: str = ""
-
-    def held(self) -> Flags:
-        """What every variant has, so that dead code leaves them all and only data differs."""
-        if self.microsoft:
-            return Flags(("/Gy",), ("/OPT:REF", "/INCREMENTAL:NO"))
-        if self.format == "Mach-O":
-            return Flags(link=self.link_flags)
-        return Flags(("-ffunction-sections",), (*self.link_flags, "-Wl,--gc-sections"))
-
-    def data_elimination(self, on: bool) -> Flags:
-        if self.microsoft:
-            return Flags(("/Gw" if on else "/Gw-",))
-        if self.format != "Mach-O":
-            return Flags(("-fdata-sections" if on else "-fno-data-sections",))
-        if on:
-            return Flags(link=("-Wl,-dead_strip",))
-        # Apple's linker strips only when asked; zig's unless it is told not to.
-        return Flags(link=("-Wl,--no-gc-sections",) if self.name == "zig" else ())
+def data_elimination(toolchain: Toolchain, on: bool) -> Flags:
+    if toolchain.microsoft:
+        return Flags(("/Gw" if on else "/Gw-",))
+    if toolchain.format != Format.MACHO:
+        return Flags(("-fdata-sections" if on else "-fno-data-sections",))
+    if on:
+        return Flags(link=("-Wl,-dead_strip",))
+    # Apple's linker strips only when asked; zig's unless it is told not to.
+    return Flags(link=("-Wl,--no-gc-sections",) if toolchain.name == "zig" else ())
 
 
 class _MissingError(BinheftError):
@@ -123,14 +95,18 @@ def _version(*command: str) -> str:
 
 def _format_of(triple: str) -> Format:
     if re.search("windows|mingw|cygwin", triple):
-        return "PE"
-    return "Mach-O" if re.search("darwin|macos", triple) else "ELF"
+        return Format.PE
+    if "wasm" in triple:
+        return Format.WASM
+    return Format.MACHO if re.search("darwin|macos", triple) else Format.ELF
 
 
 def _gnu(name: str, prefix: str = "") -> Toolchain:
     cxx, cc, archiver = (_program(prefix + program) for program in ("g++", "gcc", "ar"))
     format = _format_of(_answer(cc, "-dumpmachine"))
-    return Toolchain(name, _version(cc, "--version"), format, (cc,), (cxx,), (archiver,))
+    linker = Linker.LD64 if format == Format.MACHO else Linker.BFD
+    version = _version(cc, "--version")
+    return Toolchain(format, Compiler.GCC, linker, name, version, (cc,), (cxx,), (archiver,))
 
 
 def _clang() -> Toolchain:
@@ -141,11 +117,19 @@ def _clang() -> Toolchain:
     if "msvc" in triple:
         return _clang_cl()
     format = _format_of(triple)
-    has_lld = format != "Mach-O" and (shutil.which(f"ld.lld{suffix}") or shutil.which("ld.lld"))
+    has_lld = format != Format.MACHO and any(map(shutil.which, (f"ld.lld{suffix}", "ld.lld")))
     archiver = _program("ar", f"llvm-ar{suffix}")
-    link_flags = ("-fuse-ld=lld",) if has_lld else ()
-    version = _version(cc, "--version")
-    return Toolchain("clang", version, format, (cc,), (cxx,), (archiver,), link_flags=link_flags)
+    return Toolchain(
+        format,
+        Compiler.CLANG,
+        Linker.LLD if has_lld else Linker.LD64 if format == Format.MACHO else Linker.BFD,
+        "clang",
+        _version(cc, "--version"),
+        (cc,),
+        (cxx,),
+        (archiver,),
+        link_flags=("-fuse-ld=lld",) if has_lld else (),
+    )
 
 
 def _clang_cl() -> Toolchain:
@@ -165,14 +149,15 @@ def _llvm_for_windows(
     machine = "i686" if architecture == "x86" else architecture
     compiler = (*clang, "--driver-mode=cl", f"--target={machine}-pc-windows-msvc")
     return Toolchain(
+        Format.PE,
+        Compiler.CLANG_CL,
+        Linker.LLD_LINK,
         name,
         _version(clang[0], "version") if name == "zig" else _version(*clang, "--version"),
-        "PE",
         compiler,
         compiler,
         archiver=(*linker, "/lib"),
-        linker=linker,
-        microsoft=True,
+        direct_linker=linker,
         freestanding=True,
         architecture=architecture,
     )
@@ -180,8 +165,13 @@ def _llvm_for_windows(
 
 def _msvc() -> Toolchain:
     advice = "run binheft in a Developer Command Prompt, or use clang-cl, which has /Gw too"
-    cl, lib, link = ((_program(name, advice=advice),) for name in ("cl", "lib", "link"))
-    return Toolchain("msvc", _version(*cl), "PE", cl, cl, lib, link, microsoft=True)
+    cl = (_program("cl", advice=advice),)
+    # The `link` of coreutils, which Git for Windows brings, may come first on PATH.
+    beside = Path(shutil.which(*cl) or "").parent
+    lib, link = ((shutil.which(name, path=beside) or _program(name),) for name in ("lib", "link"))
+    return Toolchain(
+        Format.PE, Compiler.MSVC, Linker.LINK, "msvc", _version(*cl), cl, cl, lib, link
+    )
 
 
 def _zig_program() -> str:
@@ -209,14 +199,16 @@ def _zig(target: str | None = None) -> Toolchain:
     chosen = ("-target", f"{architecture}-{'linux-gnu' if system == 'linux' else system}")
     format = _format_of(system)
     return Toolchain(
+        format,
+        Compiler.CLANG,
+        Linker.LLD if format == Format.ELF else Linker.LD64,
         "zig",
         _version(zig, "version"),
-        format,
         (zig, "cc", *chosen),
         (zig, "c++", *chosen),
         archiver=(zig, "ar"),
         # `zig cc` cannot write a map.
-        linker=(zig, "ld.lld") if format == "ELF" else (),
+        direct_linker=(zig, "ld.lld") if format == Format.ELF else (),
         # zig would spend over a minute building libc++ for each target.
         freestanding=True,
     )

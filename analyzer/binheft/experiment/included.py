@@ -6,8 +6,8 @@ from pathlib import Path
 
 from binheft.build.commands import Progress
 from binheft.build.runtime import RuntimeBuild, Switches, build_runtime, held_flags, writes_map
-from binheft.build.toolchains import Toolchain
 from binheft.experiment.plan import MATRIX, Built, Plan, flag_text, toolchain_text
+from binheft.levers.toolchain import Toolchain
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.memory import MemoryOptions, Subject
 

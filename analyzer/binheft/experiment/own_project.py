@@ -22,12 +22,13 @@ from binheft.build.project import (
     read_project,
 )
 from binheft.build.source_copy import copy_sources, holds_objects, reused_libraries
-from binheft.build.toolchains import Flags, Toolchain, find_toolchain
+from binheft.build.toolchains import data_elimination, dead_code_removal, find_toolchain
 from binheft.build.trees import BUILD_TREE_MARKS, remove_tree
 from binheft.config import Config, for_system
 from binheft.experiment.plan import MATRIX, Built, Plan, flag_text, toolchain_text
 from binheft.experiment.settings import VariantSettings, read_settings
 from binheft.files import write_atomically
+from binheft.levers.toolchain import Flags, Toolchain
 from binheft.model.errors import BinheftError
 from binheft.model.memory import MemoryOptions, Subject
 
@@ -51,7 +52,7 @@ def build_own_project(
         toolchain = chosen or find_toolchain()
         # No build system would find the zig that pip installed.
         chosen = toolchain if toolchain.name == "zig" else chosen
-        variants, held = _matrix(toolchain, settings.no_docs), toolchain.held()
+        variants, held = _matrix(toolchain, settings.no_docs), dead_code_removal(toolchain)
         if not settings.no_docs:
             notes.append(
                 "To measure doc strings too, set no_docs in [experiment] to the macro that "
@@ -91,7 +92,7 @@ def build_own_project(
 def _matrix(toolchain: Toolchain, macro: str | None) -> tuple[VariantSettings, ...]:
     return tuple(
         VariantSettings(
-            name, toolchain.data_elimination(gc_data) + Flags((f"-D{macro}",) if no_docs else ())
+            name, data_elimination(toolchain, gc_data) + Flags((f"-D{macro}",) if no_docs else ())
         )
         for name, (gc_data, no_docs) in MATRIX.items()
         if macro or not no_docs

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from binheft.build.toolchains import Flags, Toolchain
+from binheft.levers.toolchain import Flags, Toolchain
 from binheft.model.experiment import BASELINE, BOTH, GC_DATA, NO_DOCS
 from binheft.model.memory import MemoryOptions, Subject
 

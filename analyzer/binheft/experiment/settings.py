@@ -7,8 +7,8 @@ from typing import Any
 
 from binheft.build.commands import Command
 from binheft.build.project import read_environment
-from binheft.build.toolchains import Flags
 from binheft.config import Config, for_system
+from binheft.levers.toolchain import Flags
 
 MAX_VARIANTS = 32
 
