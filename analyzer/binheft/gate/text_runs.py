@@ -1,32 +1,97 @@
-"""Every run of printable ASCII in an image's data, as the `strings` program would find it."""
+"""Every run of text in an image's data, as the `strings` program would find it."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from binheft.model.arrays import Ints, among, joined
+from binheft.model.arrays import (
+    Bools,
+    Bytes,
+    Ints,
+    among,
+    batches,
+    ints,
+    joined,
+    offsets_of,
+    spread,
+)
 from binheft.model.image import Image, Ranges
 from binheft.model.sections import Class
 
 SHORTEST_RUN = 4
 _CHUNK = 1 << 22
 _PRINTABLE = among(np.arange(256), [*b"\t\n\r", *range(0x20, 0x7F)])
+_NEVER_TEXT = 0xFF
+_LONGEST_LETTER = 4
+# For each length of a letter in UTF-8, the first bytes that it can have.
+_UTF8_LEADS = {2: (0xC2, 0xDF), 3: (0xE0, 0xEF), 4: (0xF0, 0xF4)}
+
+
+def narrow_runs(image: Image, searched: Ranges) -> Ranges:
+    """In UTF-8."""
+    return _runs(image, searched, _is_utf8, SHORTEST_RUN)
+
+
+def wide_runs(image: Image, searched: Ranges) -> Ranges:
+    """ASCII in UTF-16, as Windows keeps it."""
+    return _runs(image, searched, _is_utf16, 2 * SHORTEST_RUN)
+
+
+def _is_utf8(data: Bytes) -> Bools:
+    is_text: Bools = _PRINTABLE[data]
+    leads = np.flatnonzero(data >= _UTF8_LEADS[2][0])
+    for length, (lowest, highest) in _UTF8_LEADS.items():
+        leads = leads[leads + length <= len(data)]
+        leads = leads[data[leads + length - 1] & 0xC0 == 0x80]
+        whole = leads[(data[leads] >= lowest) & (data[leads] <= highest)]
+        is_text[whole[:, None] + np.arange(length)] = True
+    return is_text
+
+
+def _is_utf16(data: Bytes) -> Bools:
+    starts_letter = _PRINTABLE[data[:-1]] & (data[1:] == 0)
+    return np.append(starts_letter, False) | np.append(False, starts_letter)
+
+
+def _runs(
+    image: Image, searched: Ranges, is_text: Callable[[Bytes], Bools], shortest: int
+) -> Ranges:
+    starts: list[Ints] = []
+    sizes: list[Ints] = []
+    offsets = image.sections.offset_of(searched.position)
+    for rows in batches(searched.size, _CHUNK):
+        data, firsts = _end_to_end(image.data, offsets[rows], searched.size[rows])
+        start, end = _edges(data, is_text).reshape(-1, 2).T
+        start, end = start[end - start >= shortest], end[end - start >= shortest]
+        holder = np.searchsorted(firsts, start, "right") - 1
+        starts.append(start + (searched.position[rows] - firsts)[holder])
+        sizes.append(end - start)
+    return Ranges(joined(starts), joined(sizes))
+
+
+def _end_to_end(data: Bytes, offsets: Ints, sizes: Ints) -> tuple[Bytes, Ints]:
+    """The ranges with a byte between them that is no text, and where each of them starts."""
+    firsts = offsets_of(sizes + 1)
+    if len(sizes) == 1:
+        return data[offsets[0] : offsets[0] + sizes[0]], firsts
+    gathered = data.take(spread(offsets, sizes + 1), mode="clip")
+    gathered[firsts + sizes] = _NEVER_TEXT
+    return gathered, firsts
+
+
+def _edges(data: Bytes, is_text: Callable[[Bytes], Bools]) -> Ints:
+    """Where each run starts and ends, in turn."""
+    edges, in_run = [], False
+    for at in range(0, len(data), _CHUNK):
+        # A letter may straddle either end of the chunk.
+        margin = min(at, _LONGEST_LETTER)
+        chunk = is_text(data[at - margin : at + _CHUNK + _LONGEST_LETTER])[margin:][:_CHUNK]
+        edges.append(np.flatnonzero(np.diff(chunk, prepend=in_run)) + at)
+        in_run = bool(chunk[-1])
+    return joined([*edges, ints([len(data)] * in_run)])
 
 
 def printable_runs(image: Image) -> Ranges:
     sections = image.sections
-    holds_data = sections.of_class(Class.RODATA, Class.DATA, Class.TLS) & (sections.file_size > 0)
-    starts: list[Ints] = []
-    sizes: list[Ints] = []
-    for section in np.flatnonzero(holds_data).tolist():
-        data = image.contents(section)
-        open_run = np.zeros(0, np.int64)
-        for at in range(0, len(data), _CHUNK):
-            chunk = _PRINTABLE[data[at : at + _CHUNK]]
-            # A run is closed at the section's end, and otherwise carried into the next chunk.
-            closing = np.zeros(int(at + _CHUNK >= len(data)), bool)
-            flags = np.concatenate([[len(open_run) > 0], chunk, closing])
-            edges = np.append(open_run, np.flatnonzero(flags[1:] != flags[:-1]) + at)
-            edges, open_run = np.split(edges, [len(edges) // 2 * 2])
-            size = edges[1::2] - edges[::2]
-            starts.append(edges[::2][size >= SHORTEST_RUN] + sections.start[section])
-            sizes.append(size[size >= SHORTEST_RUN])
-    return Ranges(joined(starts), joined(sizes))
+    rows = sections.of_class(Class.RODATA, Class.DATA, Class.TLS) & (sections.file_size > 0)
+    return narrow_runs(image, Ranges(sections.start[rows], sections.file_size[rows]))

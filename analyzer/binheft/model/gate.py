@@ -5,14 +5,16 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from binheft.model.delivery import DELIVERY_METRICS
 from binheft.model.ledger import METRICS
 from binheft.model.memory import HEAP_METRICS, RESIDENT_METRICS
 from binheft.model.size import Companions
 
 INVENTORY_METRICS = ("exported_symbols", "static_initializers", "doc_strings")
 RUN_METRICS = (*RESIDENT_METRICS, *HEAP_METRICS)
-PLAIN_METRICS = (*METRICS, *INVENTORY_METRICS, *RUN_METRICS)
-VIEW_METRICS = ("section", "namespace", "library")
+FIRMWARE_METRICS = ("flash", "ram")
+PLAIN_METRICS = (*METRICS, *DELIVERY_METRICS, *FIRMWARE_METRICS, *INVENTORY_METRICS, *RUN_METRICS)
+VIEW_METRICS = ("section", "namespace", "library", "region", "gpu")
 """Written with a name: `section:.rodata`."""
 COUNT_METRICS = ("exported_symbols", "static_initializers", "allocations")
 

@@ -1,0 +1,150 @@
+"""What a gate asks of an image besides its bytes: imports, exports, initialisers and text."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from binheft.formats.magic import IR_ADVICE
+from binheft.gate.text_runs import narrow_runs, wide_runs
+from binheft.insights.literals import string_table
+from binheft.ledger.analysis import Analysis
+from binheft.model.arrays import (
+    Bools,
+    Ints,
+    among,
+    containing,
+    factorize,
+    ints,
+    joined,
+    offsets_of,
+    pick,
+    spread,
+)
+from binheft.model.image import Kind, Ranges
+from binheft.model.ledger import Labels
+from binheft.model.names import Names
+from binheft.model.platforms import Architecture, Format
+from binheft.model.sections import Class
+from binheft.model.snapshot import Inventory, Strings
+from binheft.model.symbols import SymbolFlag
+
+_NO_STRINGS = Strings(Names.of(), ints(), Names.of(), Names.of(), np.zeros(0, bool))
+
+
+def inventory_of(analysis: Analysis, with_strings: bool) -> Inventory:
+    image, symbols = analysis.image, analysis.image.symbols
+    strings, fragments = _text(analysis) if with_strings else (_NO_STRINGS, _NO_STRINGS)
+    return Inventory(
+        architecture=image.architecture,
+        stripped=analysis.lacks_symbols,
+        opaque=any(IR_ADVICE in note for note in image.notes)
+        or bool(image.sections.label.equals(b"[nested archive]").any()),
+        exports=_each_once(symbols.name.take(symbols.has(SymbolFlag.EXPORTED))),
+        imports=_each_once(_imports(analysis)),
+        initializers=_initializers(analysis),
+        strings=strings,
+        fragments=fragments,
+    )
+
+
+def _imports(analysis: Analysis) -> Names:
+    """What one member of an archive takes from another is not imported."""
+    symbols = analysis.image.symbols
+    is_imported = symbols.has(SymbolFlag.UNDEFINED | SymbolFlag.IMPORTED)
+    wanted = symbols.name.take(is_imported & (symbols.name.lengths > 0))
+    if analysis.image.format == Format.ELF:
+        # The static table has `printf@GLIBC_2.2.5` for the dynamic one's `printf`.
+        wanted = wanted.packed()
+        wanted = replace(wanted, lengths=wanted.find(b"@"))
+    if analysis.image.linked:
+        return wanted
+    defined = symbols.name.take(symbols.has(SymbolFlag.GLOBAL) & (symbols.position >= 0))
+    return wanted.take(~among(wanted.hashes(), defined.hashes()))
+
+
+def _initializers(analysis: Analysis) -> Names | None:
+    positions = analysis.image.initializers if analysis.image.linked else None
+    if positions is None:
+        return None
+    ranges, owners = analysis.attribution, analysis.ledger.labels["symbol"]
+    rows = containing(ranges.position, ranges.position + ranges.size, positions).tolist()
+    return Names.of(
+        owners.names.raw(owners.codes[row]) if row >= 0 else "[unknown]" for row in rows
+    )
+
+
+def _text(analysis: Analysis) -> tuple[Strings, Strings]:
+    """The literals, and the other text."""
+    image, ranges, table = analysis.image, analysis.attribution, string_table(analysis)
+    literals = Strings(
+        table.text.packed(), table.size, _names(table.section), _names(table.owner), table.doc
+    )
+
+    def outside_literals(runs: Ranges) -> Ranges:
+        ends = table.position + table.size
+        holder = containing(table.position, ends, runs.position)
+        loose = runs.position + runs.size > pick(ends, holder)
+        return Ranges(runs.position[loose], runs.size[loose])
+
+    searched = _may_hold_text(analysis)
+    narrow = outside_literals(narrow_runs(image, searched))
+    wide = outside_literals(wide_runs(image, searched)) if image.format == Format.PE else Ranges()
+    letters = wide.size // 2
+    narrowed = image.data[spread(image.sections.offset_of(wide.position), letters, 2)]
+    texts = [
+        Names(image.data, image.sections.offset_of(narrow.position), narrow.size).packed(),
+        Names(narrowed, offsets_of(letters), letters),
+    ]
+    position = joined([narrow.position, wide.position])
+    row = containing(ranges.position, ranges.position + ranges.size, position)
+    return literals, Strings(
+        Names.concat(texts),
+        joined([narrow.size, wide.size]),
+        _names(Labels(image.sections.index_of(position), image.sections.label)),
+        _names(analysis.ledger.labels["symbol"].take(row)),
+        np.zeros(len(position), bool),
+    )
+
+
+def _may_hold_text(analysis: Analysis) -> Ranges:
+    """Data and resources, and whatever a linker script has put between the functions."""
+    image, sections, ranges = analysis.image, analysis.image.sections, analysis.attribution
+    whole = sections.of_class(Class.RODATA, Class.DATA, Class.TLS)
+    whole |= (
+        sections.of_class(Class.OTHER) & (sections.vm_size > 0) & ~sections.name.startswith(b"[")
+    )
+    # Arm code keeps short strings in the functions that use them.
+    if Architecture(image.architecture).family == Architecture.ARM:
+        whole |= sections.of_class(Class.CODE)
+    whole &= sections.file_size > 0
+    is_code = sections.of_class(Class.CODE) & ~whole
+    rows = np.flatnonzero(is_code[ranges.section] & (ranges.kind != Kind.PADDING))
+    start, section = ranges.position[rows], ranges.section[rows]
+    end = np.minimum(start + ranges.size[rows], (sections.start + sections.file_size)[section])
+    kept = (end > start) & ~_within_functions(analysis, start, end)
+    start, end = start[kept], end[kept]
+    opens = start != np.append(-1, end[:-1])[: len(start)]
+    closes = np.roll(opens, -1)
+    return Ranges(
+        joined([sections.start[whole], start[opens]]),
+        joined([sections.file_size[whole], end[closes] - start[opens]]),
+    )
+
+
+def _within_functions(analysis: Analysis, start: Ints, end: Ints) -> Bools:
+    symbols, unwound = analysis.symbols, analysis.image.functions
+    sized = symbols.has(SymbolFlag.FUNCTION) & ~symbols.has(SymbolFlag.UNSIZED)
+    position = joined([symbols.position[sized], unwound.position])
+    order = np.argsort(position)
+    reach = np.maximum.accumulate((position + joined([symbols.size[sized], unwound.size]))[order])
+    within: Bools = end <= pick(reach, ints(np.searchsorted(position[order], start, "right")) - 1)
+    return within
+
+
+def _names(labels: Labels) -> Names:
+    return labels.names.take(labels.codes)
+
+
+def _each_once(names: Names) -> Names:
+    """A name is in both of an ELF's symbol tables, and once for each of its versions."""
+    return names.take(np.sort(factorize(names.hashes())[1])).packed()
