@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import struct
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
 from binheft.files import map_file
 from binheft.formats import layout
-from binheft.formats.archive import read_archive
-from binheft.formats.bundle import Bundle, Part, joined_sections
-from binheft.formats.layout import Members, Section
+from binheft.formats.bundle import Bundle, FatWrapper, Part, joined_sections
+from binheft.formats.containers.ar import is_thin, read_archive
+from binheft.formats.layout import Members
 from binheft.formats.magic import HEAD_SIZE, IR_ADVICE, FileType, describe_unknown, file_type
 from binheft.model.arrays import Bytes, Ints, ints
 from binheft.model.errors import BinheftError, MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.image import Image
 from binheft.model.names import Names
+from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class, Sections
 
 # Each takes the mapped file and Members, and returns one Image.
@@ -31,9 +31,19 @@ _OBJECT_READERS = {
     FileType.WASM: ("wasm", "read_wasm"),
 }
 _OPAQUE_MEMBERS = {FileType.IR: "[compiler IR]", FileType.ARCHIVE: "[nested archive]"}
+# As compilers, Android, Debian and Windows spell them.
 _ARCHITECTURE_SPELLINGS = {
-    "aarch64": "arm64", "amd64": "x86_64", "x64": "x86_64", "i386": "x86", "i686": "x86",
-}  # fmt: skip
+    spelling: architecture
+    for architecture, spellings in {
+        Architecture.ARM64: ("aarch64", "arm64_v8a", "armv8"),
+        Architecture.ARM: ("armeabi_v7a", "armeabi", "armhf", "armel", "armv7", "armv7l", "arm32"),
+        Architecture.X86_64: ("amd64", "x64"),
+        Architecture.X86: ("i386", "i686", "ia32"),
+        Architecture.RISCV: ("riscv32", "riscv64"),
+        Architecture.PPC64: ("ppc64le", "ppc64el"),
+    }.items()
+    for spelling in spellings
+}
 
 
 @frozen
@@ -51,11 +61,6 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except MalformedError as error:
         raise BinheftError(f"{path}: {error}") from error
-    except (IndexError, OverflowError, ValueError, struct.error) as error:
-        # Bulk reads check bounds all at once, and cannot say which entry was wrong.
-        raise BinheftError(
-            f"{path}: damaged: its tables contradict each other ({error})"
-        ) from error
 
 
 def open_binary(path: Path, arch: str | None = None) -> Binary:
@@ -67,27 +72,39 @@ def open_binary(path: Path, arch: str | None = None) -> Binary:
                 _choose([image.architecture], arch)
             return Binary([image])
 
-        from binheft.formats.macho.fat import read_fat
+        from binheft.formats.containers.fat import HEADER_ROW, read_fat
 
-        slices = read_fat(data)
+        fat = read_fat(data)
+        slices = fat.members
         if arch:
-            slices = [slices[_choose([name for name, _, _ in slices], arch)]]
-        images = [_read(data, offset, size, path) for _, offset, size in slices]
-        for image, (name, _, _) in zip(images, slices, strict=True):
-            image.architecture = name
-        return Binary(images, None if arch else _fat_wrapper(data, slices))
+            slices = [slices[_choose([own.name for own in slices], arch)]]
+        images = [_read(data, own.offset, own.size, path) for own in slices]
+        for image, own in zip(images, slices, strict=True):
+            image.architecture = Architecture(own.name)
+        if arch:
+            return Binary(images)
+        header = Architecture(HEADER_ROW)
+        return Binary(images, FatWrapper(Format.MACHO, header, False, data, fat.own, slices=images))
 
 
 def same_architecture(first: str, second: str) -> bool:
-    plain = [name.lower().replace("-", "_") for name in (first, second)]
+    plain = [name.strip().lower().replace("-", "_") for name in (first, second)]
     return len({_ARCHITECTURE_SPELLINGS.get(name, name) for name in plain}) == 1
+
+
+def no_such_slice(wanted: str, held: Iterable[str]) -> MalformedError:
+    return MalformedError(f"has no {wanted} slice; it holds {', '.join(dict.fromkeys(held))}")
+
+
+def architectures_of(path: Path) -> list[str]:
+    return [image.architecture for image in open_binary(path).images]
 
 
 def _choose(architectures: list[str], wanted: str) -> int:
     for index, architecture in enumerate(architectures):
         if same_architecture(architecture, wanted):
             return index
-    raise MalformedError(f"has no {wanted} slice; it holds {', '.join(architectures)}")
+    raise no_such_slice(wanted, architectures)
 
 
 def _head(data: Bytes, offset: int, size: int) -> bytes:
@@ -107,6 +124,10 @@ def _read(data: Bytes, offset: int, size: int, path: Path) -> Image:
         from binheft.formats.pe.image import read_pe
 
         return read_pe(data)
+    if kind is FileType.FATBIN:
+        from binheft.formats.cuda import read_fatbin_file
+
+        return read_fatbin_file(data, offset, size)
     if kind in _OBJECT_READERS:
         image = _read_objects(
             kind, data, Members(Names.of([path.name]), ints([offset]), ints([size]))
@@ -125,7 +146,7 @@ def _read_objects(kind: FileType, data: Bytes, members: Members) -> Image:
 
 def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
     archive = read_archive(data, offset, size, path.parent)
-    members = archive.members
+    members, thin = archive.table, is_thin(data, offset)
     alike: dict[tuple[FileType, bytes], list[int]] = defaultdict(list)
     for index, span in enumerate(zip(members.offset.tolist(), members.size.tolist(), strict=True)):
         head = _head(archive.data, *span)
@@ -134,7 +155,7 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
         flavours = {FileType.ELF: head[4:6] + head[18:20], FileType.MACHO_OBJECT: head[:8]}
         alike[kind, flavours.get(kind, b"")].append(index)
 
-    parts, own, only_ir = [], [archive.own], []
+    parts, own, only_ir, unread = [], [archive.own], [], []
     for (kind, _), indexes in alike.items():
         rows = ints(indexes)
         if kind in _OBJECT_READERS:
@@ -147,6 +168,7 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
                 layout.unloaded(label, members.offset[rows], members.size[rows], rows, Class.OTHER)
             )
             only_ir += indexes if kind is FileType.IR else []
+            unread += indexes if kind not in _OPAQUE_MEMBERS else []
 
     notes = [note for part in parts for note in part.image.notes]
     if only_ir:
@@ -156,7 +178,12 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
         )
     if nested := alike.get((FileType.ARCHIVE, b"")):
         notes.append(f"{_listed(members.name, ints(nested))}: archives inside one are not opened.")
-    if archive.thin:
+    if unread:
+        notes.append(
+            f"{_listed(members.name, ints(unread))}: not an object file that binheft reads, so "
+            "only its size in the file is known."
+        )
+    if thin:
         notes.append(
             "This is a thin archive: its members are other files, so they count in memory "
             "but not in the file."
@@ -164,8 +191,8 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
     weights = Counter({part.image: len(part.members) for part in parts})
     main = weights.most_common(1)[0][0] if parts else None
     return Bundle(
-        main.format if main else "archive",
-        main.architecture if main else "unknown",
+        main.format if main else Format.ARCHIVE,
+        main.architecture if main else Architecture.UNKNOWN,
         False,
         archive.data,
         joined_sections(parts, Sections.concat(own)),
@@ -173,7 +200,8 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
         byte_order=main.byte_order if main else "<",
         members=members.name,
         notes=notes,
-        stored_size=len(data) if archive.thin else None,
+        stored_size=len(data) if thin else None,
+        holds_ir=bool(only_ir),
         parts=parts,
     )
 
@@ -181,15 +209,3 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
 def _listed(names: Names, rows: Ints) -> str:
     more = f" and {len(rows) - 3} more members" if len(rows) > 3 else ""
     return ", ".join(names.take(rows[:3]).texts()) + more
-
-
-def _fat_wrapper(data: Bytes, slices: list[tuple[str, int, int]]) -> Image:
-    entry_size = 32 if data[3] == 0xBF else 20
-    header = Section("[fat header]", Class.OTHER, 0, 8 + entry_size * len(slices))
-    rows = [Section(name, Class.OTHER, offset, size) for name, offset, size in slices]
-    covered = layout.cover(layout.sections_of([header, *rows]), data, layout.whole(0, len(data)))
-    inside = slice(1, 1 + len(rows))
-    if covered.file_size[inside].tolist() != [row.file_size for row in rows]:
-        raise MalformedError("damaged: its slices overlap")
-    covered.file_size[inside] = 0
-    return Image("Mach-O", "[fat header]", False, data, covered)

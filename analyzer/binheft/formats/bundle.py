@@ -36,6 +36,13 @@ def joined_sections(parts: list[Part], own: Sections) -> Sections:
 
 
 @dataclass(eq=False, kw_only=True)
+class FatWrapper(Image):
+    """A fat file's own header and padding."""
+
+    slices: list[Image]
+
+
+@dataclass(eq=False, kw_only=True)
 class Bundle(Image):
     parts: list[Part]
 

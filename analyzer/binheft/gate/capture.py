@@ -1,6 +1,7 @@
 """Measuring a binary or a package into what a snapshot holds."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from binheft.gate.text_runs import printable_runs
 from binheft.insights.literals import string_table
 from binheft.ledger.analysis import Analysis, analysis_of, whole_ledger
 from binheft.ledger.load import is_package, refuse_companions
-from binheft.ledger.packages import read_package
+from binheft.ledger.packages import opened_package
 from binheft.model.arrays import among, containing, factorize, ints, pick
 from binheft.model.ledger import Labels
 from binheft.model.names import Names
@@ -22,14 +23,26 @@ from binheft.model.symbols import SymbolFlag
 _NO_STRINGS = Strings(Names.of(), ints(), Names.of(), Names.of(), np.zeros(0, bool))
 
 
-def capture(path: Path, name: str, companions: Companions, with_strings: bool = True) -> Artifact:
+def capture(
+    path: Path,
+    name: str,
+    companions: Companions,
+    with_strings: bool = True,
+    with_download: bool = False,
+) -> Artifact:
+    """`with_download` asks for that of a bare binary or a folder too."""
     if not is_package(path):
         return Artifact(name, (_binary(path, "", companions, with_strings),))
     refuse_companions(path, companions, "a package")
-    package = read_package(
-        path, lambda file, member: _binary(file, member, companions, with_strings)
+    with opened_package(path, companions.arch, with_download) as package:
+        binaries = package.each(partial(_binary, companions=companions, with_strings=with_strings))
+    return Artifact(
+        name,
+        tuple(binaries.values()),
+        package.notes,
+        download=package.download,
+        skipped=package.skipped,
     )
-    return Artifact(name, tuple(package.binaries.values()), package.notes)
 
 
 def _binary(path: Path, member: str, companions: Companions, with_strings: bool) -> Binary:

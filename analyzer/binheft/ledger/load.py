@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binheft.formats.magic import HEAD_SIZE, package_type
 from binheft.ledger.analysis import read_ledger
 from binheft.ledger.combine import combined
 from binheft.model.errors import BinheftError
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 
 # The rest of a snapshot's magic number is there to reveal converted line endings.
 _SNAPSHOT_MAGIC = b"\x89binheft"
-_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 
 
 @frozen
@@ -34,11 +35,11 @@ class Parts:
 
 
 def is_snapshot(path: Path) -> bool:
-    return _first_bytes(path) == _SNAPSHOT_MAGIC
+    return _first_bytes(path).startswith(_SNAPSHOT_MAGIC)
 
 
 def is_package(path: Path) -> bool:
-    return path.is_dir() or _first_bytes(path).startswith(_ZIP_MAGIC)
+    return path.is_dir() or package_type(_first_bytes(path)) is not None
 
 
 def load_ledger(path: Path, companions: Companions, views: Sequence[str] = VIEWS) -> Ledger:
@@ -131,14 +132,17 @@ def _read_parts(path: Path, companions: Companions, views: Sequence[str]) -> Par
             raise BinheftError(f"{path}: holds the memory figures of commands, and no binary")
         return parts_of(str(path), artifacts)
     if is_package(path):
-        from binheft.ledger.packages import read_package
+        from binheft.ledger.packages import opened_package
 
         refuse_companions(path, companions, "a package")
-        package = read_package(
-            path, lambda file, name: replace(read_ledger(file, companions, views), name=name)
-        )
-        return Parts(str(path), package.binaries, True, package.notes)
+        with opened_package(path, companions.arch) as package:
+            ledgers = package.each(partial(_member_ledger, companions, views))
+        return Parts(str(path), ledgers, True, package.notes)
     return Parts(str(path), {path.name: read_ledger(path, companions, views)}, False)
+
+
+def _member_ledger(companions: Companions, views: Sequence[str], file: Path, name: str) -> Ledger:
+    return replace(read_ledger(file, companions, views), name=name)
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -147,6 +151,6 @@ def _first_bytes(path: Path) -> bytes:
         if not path.is_file():
             return b""
         with path.open("rb") as file:
-            return file.read(len(_SNAPSHOT_MAGIC))
+            return file.read(HEAD_SIZE)
     except OSError:
         return b""

@@ -16,11 +16,22 @@ class Omission(Enum):
     """Why a file of a package is in none of the figures of its binaries."""
 
     NOT_A_BINARY = "is named like a binary but is not one"
+    LINKER_SCRIPT = "is named like a binary but is a linker script"
+    BROKEN_LINK = "is a link that leads nowhere"
+    LINKED_FOLDER = "is a link to a folder elsewhere, which is not followed"
     UNREADABLE = "is named like a package but cannot be opened"
     COMPILER_IR = "holds compiler IR, not machine code"
     INTERMEDIATE = "is an object file, and the package also holds what such files are linked into"
     TOOL_FOLDER = "is a folder of a tool's own files"
     OTHER_ARCHITECTURE = "is for another architecture"
+
+
+_HARMLESS = (
+    Omission.LINKER_SCRIPT,
+    Omission.INTERMEDIATE,
+    Omission.TOOL_FOLDER,
+    Omission.OTHER_ARCHITECTURE,
+)
 
 
 class Skipped(NamedTuple):
@@ -31,7 +42,7 @@ class Skipped(NamedTuple):
     @property
     def leaves_doubt(self) -> bool:
         """It may stand for code that ships, so a figure without it may be too low."""
-        return self.reason in (Omission.NOT_A_BINARY, Omission.UNREADABLE, Omission.COMPILER_IR)
+        return self.reason not in _HARMLESS
 
     def __str__(self) -> str:
         return f"{self.path} {self.reason.value}{f' ({self.detail})' if self.detail else ''}"

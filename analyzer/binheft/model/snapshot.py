@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from binheft.model.arrays import Bools, Ints
+from binheft.model.delivery import Download, Skipped
 from binheft.model.ledger import Ledger
 from binheft.model.names import Names
 
@@ -33,6 +34,8 @@ class Inventory:
     strings: Strings
     fragments: Strings
     """Text in data that is no terminated literal, such as Rust's strings."""
+    thorough: bool = True
+    """Version 1 has no imports by copy relocation, and no text outside data sections."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,13 @@ class Artifact:
     notes: tuple[str, ...] = ()
     memory: dict[str, Interval] = field(default_factory=dict)
     """By metric, when the library is loaded on its own."""
+    download: Download | None = None
+    """Of a package. That of a binary is in its ledger."""
+    skipped: tuple[Skipped, ...] = ()
+
+    @property
+    def is_package(self) -> bool:
+        return not self.binaries or bool(self.binaries[0].member)
 
 
 @dataclass(frozen=True)

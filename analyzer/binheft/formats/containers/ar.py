@@ -1,4 +1,4 @@
-"""The members of a static archive: GNU, BSD, Darwin, thin, or an MSVC .lib."""
+"""The members of a static archive (GNU, BSD, Darwin, thin, or an MSVC .lib), or of a .deb."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from binheft.files import map_file
 from binheft.formats import layout
-from binheft.formats.layout import Members, Section
+from binheft.formats.containers import Container, Member
+from binheft.formats.layout import Section
 from binheft.model.arrays import Bytes, ints, offsets_of
 from binheft.model.errors import BinheftError, MalformedError
-from binheft.model.frozen import frozen
-from binheft.model.names import Names, to_text
+from binheft.model.names import to_text
 from binheft.model.sections import Class, Sections
 
-MAGIC, THIN_MAGIC = b"!<arch>\n", b"!<thin>\n"
+THIN_MAGIC = b"!<thin>\n"
 
 _HEADER = 60
 _INDEXES = (b"/", b"/SYM64/", b"/<ECSYMBOLS>/", b"/<XFGHASHMAP>/", b"/<HYBRIDMAP>/")
@@ -24,20 +24,14 @@ _LONG_NAME = re.compile(rb"(.*?)(?:/?\n|\0|$)", re.DOTALL)
 _LONGEST_NAME = 4096
 
 
-@frozen
-class Archive:
-    data: Bytes
-    """For a thin archive, its own bytes followed by those of its members' files."""
-    members: Members
-    own: Sections
-    """Every byte that is in no member: headers, indexes and padding."""
-    thin: bool
+def is_thin(data: Bytes, start: int) -> bool:
+    return data[start : start + len(THIN_MAGIC)].tobytes() == THIN_MAGIC
 
 
-def read_archive(data: Bytes, start: int, size: int, folder: Path) -> Archive:
-    """`folder` is where a thin archive's member names start from."""
+def read_archive(data: Bytes, start: int, size: int, folder: Path) -> Container:
+    """The data of a thin one goes on with its members' files, whose names start from `folder`."""
     view, end = data.data, start + size
-    thin = view[start : start + 8] == THIN_MAGIC
+    thin = is_thin(data, start)
     own = [Section("[archive headers]", Class.OTHER, start, 8)]
     names: list[bytes] = []
     spans: list[tuple[int, int]] = []
@@ -80,7 +74,11 @@ def read_archive(data: Bytes, start: int, size: int, folder: Path) -> Archive:
         ),
         layout.padding(pads, 0 * pads + 1),
     ]
-    return Archive(data, Members(Names.of(names), offset, sizes), Sections.concat(parts), thin)
+    members = [
+        Member.plain(name.decode("utf-8", "surrogateescape"), data, first, length)
+        for name, first, length in zip(names, offset.tolist(), sizes.tolist(), strict=True)
+    ]
+    return Container(data, members, Sections.concat(parts))
 
 
 def _read_header(view: memoryview, at: int, end: int, long_names: bytes) -> tuple[bytes, int, int]:
@@ -115,7 +113,7 @@ def _check_index(view: memoryview, own: list[Section], start: int, end: int) -> 
     header = view[index.file_offset : index.file_offset + _HEADER].tobytes()
     content = view[index.file_offset + _HEADER : index.file_offset + index.file_size].tobytes()
     name = header[:16].rstrip()
-    if name.startswith(b"#1/"):
+    if name.startswith(b"#1/") and name[3:].isdigit():
         name, content = content[: int(name[3:])].rstrip(b"\0"), content[int(name[3:]) :]
     width = 8 if b"64" in name else 4
     if name.startswith(b"__.SYMDEF"):
@@ -133,5 +131,5 @@ def _check_index(view: memoryview, own: list[Section], start: int, end: int) -> 
 def _thin_member(folder: Path, name: bytes) -> Bytes:
     try:
         return map_file(folder / name.decode("utf-8", "surrogateescape"))
-    except BinheftError as error:
+    except (BinheftError, ValueError) as error:
         raise MalformedError(f"a member of this thin archive cannot be read: {error}") from error

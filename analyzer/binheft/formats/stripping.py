@@ -1,0 +1,162 @@
+"""The size that a file would have once stripped, worked out from its tables.
+
+A linked ELF or PE is laid out as GNU strip does it, and Mach-O and WebAssembly as llvm-strip does.
+Objects and archives need their symbols to be linked, so they lose what `strip -S` takes.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from binheft.formats import layout
+from binheft.formats.bundle import Bundle, FatWrapper
+from binheft.model.arrays import Bools, Ints, among
+from binheft.model.image import Image
+from binheft.model.platforms import Format
+from binheft.model.sections import Class, Sections
+
+if TYPE_CHECKING:
+    from binheft.formats.elf.image import ElfImage
+
+# Classed as debug information, but strip leaves them.
+_LEFT_BY_STRIP = (b".gnu_debuglink", b".gnu_debugdata", b".gnu_debugaltlink", b".BTF", b".ctf")
+_SYMBOL_TABLES = (b".symtab", b".strtab", b"[symbol table]", b"[string table]")
+_SHF_GROUP = 0x200
+_PE_SECTION_HEADER = 40
+# A section's header, and its entry in the symbol table.
+_COFF_SECTION_COST = _PE_SECTION_HEADER + 2 * 18
+_CODE_SIGNATURE_PAGE, _CODE_SIGNATURE_HASH = 4096, 32
+
+
+def stripped_size(image: Image) -> int:
+    if image.stored_size is not None:
+        return image.stored_size
+    if isinstance(image, FatWrapper):
+        from binheft.formats.containers.fat import fat_overhead
+
+        return fat_overhead(image.data, [stripped_size(own) for own in image.slices])
+    sections = image.sections
+    size = int(sections.file_size.sum())
+    if isinstance(image, Bundle):
+        return size - sum(_debug_of_objects(part.image) for part in image.parts)
+    if not image.linked:
+        return size - _debug_of_objects(image)
+    if image.format == Format.ELF:
+        return min(size, _linked_elf(cast("ElfImage", image)))
+    if image.format == Format.MACHO:
+        return min(size, _linked_macho(image))
+    if image.format == Format.PE:
+        return size - _shed_by_pe(image)
+    return size - _size_of(sections, _debug(sections))
+
+
+def _aligned(offset: int, alignment: int) -> int:
+    return offset + -offset % max(alignment, 1)
+
+
+def _debug(sections: Sections) -> Bools:
+    return sections.of_class(Class.DEBUG) & ~sections.name.startswith(*_LEFT_BY_STRIP)
+
+
+def _size_of(sections: Sections, rows: Bools | Ints) -> int:
+    return int(sections.file_size[rows].sum())
+
+
+def _debug_of_objects(image: Image) -> int:
+    sections = image.sections
+    gone = _debug(sections) & ~sections.name.startswith(*_SYMBOL_TABLES)
+    size, declared = _size_of(sections, gone), int((gone & ~sections.name.startswith(b"[")).sum())
+    if image.format == Format.ELF:
+        return size + _elf_records(cast("ElfImage", image), gone)
+    header = {Format.COFF: _COFF_SECTION_COST, Format.MACHO: 56 + 3 * image.pointer_size}
+    return size + declared * header.get(image.format, 0)
+
+
+def _elf_records(image: ElfImage, gone: Bools) -> int:
+    """The headers, names, symbols and groups that go with these sections."""
+    from binheft.formats.elf.headers import STATIC_RELOCATIONS
+
+    headers = image.headers
+    gone = gone[: len(headers.type)]
+    header, symbol = 16 + 6 * image.pointer_size, 8 + 2 * image.pointer_size
+    contents = gone & ~among(headers.type, STATIC_RELOCATIONS)
+    size = int(gone.sum()) * header + int(contents.sum()) * symbol
+    if (gone & headers.has(_SHF_GROUP)).any():
+        # With -g3, each header's macros are a group of their own.
+        grouped = contents[image.groups.comdat]
+        size += int((image.groups.signature.lengths[grouped] + 1 + header + symbol).sum())
+    return size
+
+
+def _linked_elf(image: ElfImage) -> int:
+    from binheft.formats.elf.headers import SHF_ALLOC, STATIC_RELOCATIONS, Type
+
+    headers, sections = image.headers, image.sections
+    unloaded = ~headers.has(SHF_ALLOC)
+    gone = unloaded & (_debug(sections)[: len(unloaded)] | among(headers.type, STATIC_RELOCATIONS))
+    if not gone.any():
+        return len(image.data)
+    end = _loaded_end(image, headers.offset[gone])
+    for row in np.flatnonzero(unloaded & ~gone & ~among(headers.type, (Type.NULL, Type.STRTAB))):
+        end = _aligned(end, int(headers.alignment[row])) + int(sections.file_size[row])
+    # The table of section names stores a name that ends another only once.
+    names = {name[::-1] for name in headers.name.take(~gone).tolist()} | {b".shstrtab"[::-1]}
+    ordered = sorted(names)
+    following = zip(ordered, [*ordered[1:], b""], strict=True)
+    end += 1 + sum(len(name) + 1 for name, after in following if not after.startswith(name))
+    table = int((~gone).sum()) * (16 + 6 * image.pointer_size)
+    return (
+        _aligned(end, image.pointer_size) + table + _size_of(sections, sections.named("[overlay]"))
+    )
+
+
+def _loaded_end(image: ElfImage, gone: Ints) -> int:
+    """A segment that an editor such as patchelf put after the debug sections moves up."""
+    headers = image.sections.name.equals(b"[ELF headers]")
+    end, page = _size_of(image.sections, headers), image.load_alignment or 4096
+    for segment in sorted(image.loading.segments if image.loading else ()):
+        offset = segment.file_offset
+        if (gone < offset).any():
+            offset = min(offset, end + (offset - end) % page)
+        if segment.file_size:
+            end = max(end, offset + segment.file_size)
+    return end
+
+
+def _shed_by_pe(image: Image) -> int:
+    """Debug data in a loaded section stays, as does the record that names the PDB."""
+    sections = image.sections
+    gone = _debug(sections) & ~sections.name.equals(b"[debug data]")
+    dropped = int((gone & (sections.vm_size > 0)).sum())
+    if not dropped:
+        return _size_of(sections, gone)
+    start = int(image.data[0x3C:0x40].view("<u4")[0])
+    optional = int(image.data[start + 20 : start + 22].view("<u2")[0])
+    alignment = int(image.data[start + 60 : start + 64].view("<u4")[0])
+    table_end = start + 24 + optional + (len(image.segments) - 1 - dropped) * _PE_SECTION_HEADER
+    spare = _size_of(sections, sections.named("[PE headers]")) - _aligned(table_end, alignment)
+    return _size_of(sections, gone) + max(spare, 0)
+
+
+def _linked_macho(image: Image) -> int:
+    """Only undefined symbols stay in the table: dyld finds the exports in their trie."""
+    from binheft.formats.macho.commands import read_commands
+    from binheft.formats.macho.symbols import EXTERNAL, KIND, STAB, SymbolTable
+
+    sections = image.sections
+    size = int(sections.file_size.sum())
+    whole = layout.whole(int(sections.file_offset[sections.file_size > 0].min()), size)
+    table = SymbolTable(image.data, whole, [read_commands(image.data, whole, 0)])
+    referenced_dynamically = table.description & 0x10 != 0
+    stays = table.type & (STAB | KIND | EXTERNAL) == EXTERNAL
+    stays |= referenced_dynamically & (table.type & STAB == 0)
+    gone = _debug(sections) | sections.name.equals(b"[dynamic symbols]", b"[dynamic strings]")
+    if stays.all():
+        return size
+    strings = _aligned(2 + int((table.spelled.lengths[stays] + 1).sum()), image.pointer_size)
+    shed = _size_of(sections, gone) - int(stays.sum()) * table.step - strings
+    if len(sections.named("[code signature]")):
+        shed += shed // _CODE_SIGNATURE_PAGE * _CODE_SIGNATURE_HASH
+    return size - shed

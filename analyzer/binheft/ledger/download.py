@@ -1,0 +1,40 @@
+"""What files cost to download, where no package records it."""
+
+import zlib
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from binheft.formats.magic import HEAD_SIZE, package_type
+from binheft.model.delivery import Download, Entry
+from binheft.model.errors import BinheftError
+
+_CHUNK = 1 << 20
+
+
+def deflated(path: Path) -> Download:
+    """Of a file on its own."""
+    return deflated_files([(path.name, path)])
+
+
+def deflated_files(files: Iterable[tuple[str, Path]]) -> Download:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor() as pool:
+        entries = tuple(pool.map(lambda named: _entry(*named), files))
+    return Download(sum(entry.compressed for entry in entries), entries, is_package=False)
+
+
+def _entry(name: str, file: Path) -> Entry:
+    """As a zip would hold it at the default level. A package is downloaded as it is."""
+    compressor = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+    size = compressed = checksum = 0
+    try:
+        with file.open("rb") as stream:
+            as_it_is = package_type(stream.peek(HEAD_SIZE)[:HEAD_SIZE]) is not None
+            for chunk in iter(partial(stream.read, _CHUNK), b""):
+                size, checksum = size + len(chunk), zlib.crc32(chunk, checksum)
+                compressed += 0 if as_it_is else len(compressor.compress(chunk))
+    except OSError as error:
+        raise BinheftError(f"{file}: {error.strerror}") from error
+    return Entry(name, size, size if as_it_is else compressed + len(compressor.flush()), checksum)

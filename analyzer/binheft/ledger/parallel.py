@@ -1,0 +1,105 @@
+"""Independent jobs on all cores.
+
+multiprocessing would import the caller's main module again on Windows and macOS, and so rerun a
+script that uses the API. These workers are plain child processes that are sent pickles.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import IO, TypeVar, cast
+
+Result = TypeVar("Result")
+
+MOST_WORKERS = 8
+# A worker takes about as long to start as it does to read this much.
+_BYTES_FOR_A_WORKER = 8 << 20
+_BYTES_FOR_A_JOB = 1 << 20
+_WORKER = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from binheft.ledger.parallel import serve; serve()"
+)
+
+
+def cores() -> int:
+    """Those that this process may use, and no more than are worth their memory."""
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(usable or 1, MOST_WORKERS)
+
+
+def on_all_cores(jobs: Sequence[Callable[[], Result]], sizes: Sequence[int]) -> list[Result]:
+    """The result of each job. Whatever a worker fails at is done here, so errors arise here."""
+    waiting = deque(sorted(range(len(jobs)), key=lambda index: -sizes[index]))
+    besides_largest = sum(sizes[index] + _BYTES_FOR_A_JOB for index in list(waiting)[1:])
+    helpers = min(cores() - 1, len(jobs) - 1, besides_largest // _BYTES_FOR_A_WORKER)
+    results: dict[int, Result] = {}
+    workers = [worker for _ in range(helpers) if (worker := _started())]
+    feeders = [
+        threading.Thread(target=_feed, args=(worker, jobs, waiting, results)) for worker in workers
+    ]
+    try:
+        for feeder in feeders:
+            feeder.start()
+        while workers and (index := _next(waiting)) is not None:
+            with suppress(Exception):
+                results[index] = jobs[index]()
+        for feeder in feeders:
+            feeder.join()
+    finally:
+        waiting.clear()
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+    return [results[index] if index in results else job() for index, job in enumerate(jobs)]
+
+
+def serve() -> None:
+    """A worker's loop. It ends when its input does, or with the first job that fails."""
+    answer: object = "ready"
+    while True:
+        pickle.dump(answer, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
+        sys.stdout.buffer.flush()
+        answer = pickle.load(sys.stdin.buffer)()
+
+
+def _started() -> subprocess.Popen[bytes] | None:
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", _WORKER],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+    except OSError:
+        return None
+
+
+def _feed(
+    worker: subprocess.Popen[bytes],
+    jobs: Sequence[Callable[[], Result]],
+    waiting: deque[int],
+    results: dict[int, Result],
+) -> None:
+    questions, answers = cast(IO[bytes], worker.stdin), cast(IO[bytes], worker.stdout)
+
+    def ask(question: object) -> Result:
+        questions.write(pickle.dumps(question))
+        questions.flush()
+        return cast(Result, pickle.load(answers))
+
+    with suppress(OSError, EOFError, pickle.UnpicklingError), questions, answers:
+        ask(sys.path)
+        while (index := _next(waiting)) is not None:
+            results[index] = ask(jobs[index])
+
+
+def _next(waiting: deque[int]) -> int | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
