@@ -1,9 +1,20 @@
 """The HTML report in Chromium."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from binheft.reports.document import BarChart, Highlight, Highlights, Row, Series
+from binheft.reports.document import (
+    FlameGraph,
+    Highlight,
+    Highlights,
+    Level,
+    LineChart,
+    Row,
+    Series,
+)
 from binheft.reports.render import render
 from tests.reports.samples import AWKWARD_NAMES, document, explorer, naming_everywhere, table
 from tests.tools import tool
@@ -40,7 +51,7 @@ def opened(browser, tmp_path):
     def open_document(report):
         file.write_text(render(report, "html"), encoding="utf-8")
         page.goto(file.as_uri())
-        expect(page.locator(".explorer:not([data-ready])")).to_have_count(0)
+        expect(page.locator(":is(.explorer, .flames):not([data-ready])")).to_have_count(0)
         return page
 
     yield open_document
@@ -77,8 +88,9 @@ def test_names_stay_text(opened):
     expect(page.locator("h1")).to_have_text(names[0])
     for selector in (".notes li", ".listing td.name", ".facts dd"):
         assert page.locator(selector).all_text_contents() == shown
-    assert set(page.locator(".tile > b").all_text_contents()) == set(shown)
-    assert set(page.locator(".chart").first.locator("text").all_text_contents()) >= set(shown)
+    assert set(page.locator(".treemap .tile > b").all_text_contents()) == set(shown)
+    assert page.locator(".bars").first.locator("dt").all_text_contents() == shown
+    assert page.locator(".flames .tile").count() == len(names) + 1
     page.locator(".listing input").fill("<")
     expect(page.locator(".listing td.name")).to_have_text([name for name in shown if "<" in name])
     assert page.locator("img, [onfocus], script:not([type])").count() == 1
@@ -143,6 +155,82 @@ def test_equal_paths_are_added_and_a_click_zooms(opened):
     expect(first_column(page)).to_have_text(["f", "g"])
 
 
+def test_a_symbol_in_two_sections_is_one_row_with_its_main_section(opened):
+    paths = [(".text", "a.c", "f"), (".rodata", "a.c", "f"), (".text", "b.c", "g")]
+    page = opened(document(explorer(paths, [300, 500, 700], [0, 0, 0])))
+    expect(first_column(page)).to_have_text(["f", "g"])
+    expect(page.locator("tbody tr").first.locator("td")).to_have_text(
+        ["f", ".rodata", "a.c", "0 B", "800 B", "+800 B", "added"]
+    )
+
+
+def test_a_search_finds_what_did_not_change(opened):
+    page = opened(COMPARISON)
+    expect(page.locator(".range")).to_have_text("1–3 of 3. 3 unchanged are left out.")
+    page.get_by_label("Search names").fill("steady")
+    expect(first_column(page)).to_have_text(["steady"])
+
+
+def test_back_goes_one_level_up(opened):
+    page = opened(COMPARISON)
+    tile(page, ".text").press("Enter")
+    tile(page, "a.c").press("Enter")
+    expect(page.locator(".crumbs button")).to_have_text(["All", ".text", "a.c"])
+    page.go_back()
+    expect(page.locator(".crumbs button")).to_have_text(["All", ".text"])
+    page.go_forward()
+    expect(page.locator(".crumbs button")).to_have_text(["All", ".text", "a.c"])
+
+
+def test_clearing_a_search_brings_everything_back(opened):
+    names = ["odd giant", *(f"{('odd', 'even')[n % 2]} {n}" for n in range(4000))]
+    page = opened(document(explorer([(name,) for name in names], [10**5] + [9] * 4000, None)))
+    page.get_by_label("Search names").fill("odd")
+    tile(page, "2,000 smaller").click()
+    expect(page.locator(".range")).to_have_text("1–15 of 2,000")
+    page.get_by_label("Search names").fill("")
+    expect(page.locator(".range")).to_have_text("1–15 of 4,001")
+
+
+def test_tiles_take_the_colour_of_their_state(opened):
+    plain = explorer([("hot",), ("cold",), ("cold",)], [600, 100, 300], None)
+    states = Level("State", ["ran", "resident"], np.array([0, 0, 1]))
+    page = opened(document(replace(plain, leaves=lambda: replace(plain.leaves(), states=states))))
+    expect(page.locator(".legend span")).to_have_text(["ran", "resident"])
+    tile(page, "cold").hover()
+    expect(page.locator(".readout b")).to_have_text("400 B · 100 B ran · 300 B resident")
+    assert "25%" in tile(page, "cold").get_attribute("style")
+
+
+def test_a_flame_graph_adds_up_stacks_and_zooms(opened):
+    stacks = [("main", "load", "read"), ("main", "load"), ("main", "run")]
+    page = opened(document(FlameGraph("Heap", stacks, [500, 250, 250])))
+    whole = page.locator(".frames").bounding_box()["width"]
+    assert tile(page, "load").bounding_box()["width"] == pytest.approx(0.75 * whole, abs=1)
+    tile(page, "load").click()
+    assert tile(page, "read").bounding_box()["width"] == pytest.approx(whole * 2 / 3, abs=1)
+    expect(tile(page, "run")).to_have_count(0)
+
+
+def test_a_search_says_what_it_did_not_see_and_hands_over_to_explore(opened):
+    rows = [Row([f"row{n}", 9, 1]) for n in range(20)] + [Row(["[7 others]", 7, 7], folded=7)]
+    page = opened(document(table(*rows), *COMPARISON.blocks))
+    page.get_by_label("Search Rows").fill("fresh")
+    expect(page.locator(".listing .range")).to_contain_text("among the rows listed. 7 more are")
+    page.get_by_role("button", name="Search Explore").click()
+    expect(page.locator(".explorer td.name")).to_have_text(["fresh"])
+
+
+def test_long_names_are_told_apart_and_open_on_a_click(opened):
+    common = ", ".join(["std::vector<int, std::allocator<int>>"] * 40)
+    names = [f"void run<{common}, {kind}, {common}>(int)" for kind in ("float", "double")]
+    page = opened(document(table(*([name, 1, 1] for name in names))))
+    expect(first_column(page)).to_contain_text(["float", "double"])
+    assert page.locator("tbody tr").first.bounding_box()["height"] < 60
+    page.locator(".clamped").first.click()
+    expect(first_column(page).first).to_have_text(names[0])
+
+
 def test_200_000_symbols_make_a_small_page_that_holds_them_all(opened):
     numbers = range(200_000)
     paths = [(f".s{n % 3}", f"unit{n % 500}.c", f"space::symbol_{n}()") for n in numbers]
@@ -179,11 +267,12 @@ def test_sorting_and_searching_keep_children_with_their_parents(opened):
 
 def test_dark_follows_the_system_and_the_button_and_reaches_the_charts(opened):
     cards = Highlights([Highlight("File", 3072, before=4096)])
-    page = opened(document(cards, BarChart("Sizes", "bytes", ["code"], [Series("File", [5])])))
+    chart = LineChart("Sizes", "bytes", "commit", ["a1", "b2"], [Series("File", [5, 6])])
+    page = opened(document(cards, chart))
     expect(page.locator(".card")).to_have_text("File -1.00 KiB -25.0% 4.00 KiB → 3.00 KiB")
 
     def brightness():
-        label = page.locator(".chart text", has_text="code")
+        label = page.locator(".chart text:visible", has_text="commit")
         return sum(colour_of(page.locator("body"))) > 384, sum(colour_of(label, "fill")) > 384
 
     assert brightness() == (True, False)

@@ -1,0 +1,72 @@
+"""A small project, and a line for each kind of report on it, with its part of the schema."""
+
+from pathlib import Path
+
+from tests.tools import run
+
+PROGRAM = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+const char unused[SIZE] = {1};
+const char table[SIZE] = {2};
+const char *doc = "Computes the sum of two tensors, element by element. Both of the inputs must "
+                  "have the same type, and the result has that type too.";
+int work(void) { return *(char *)memset(malloc(SIZE), table[rand() % 2], SIZE) + puts(doc); }
+int main(void) { work(); printf("checksum 1\\n"); return 0; }
+"""
+CONFIG = """
+[build]
+command = 'gcc -g $CFLAGS app.c $LDFLAGS -o "$BINHEFT_BUILD/app"'
+artifacts = "$BINHEFT_BUILD/app"
+run = "$BINHEFT_BUILD/app"
+
+[[variant]]
+name = "plain"
+
+[[variant]]
+name = "small"
+cflags = "-Os"
+"""
+CASES = {
+    "size new --by section,symbol --top 2": "size",
+    "size new --by family": "size",
+    "size package": "size",
+    "size lib.a --by member": "size",
+    "compare lib.a package": "compare",
+    "savings lib.a --root main": "savings",
+    "gate --update --config budgets.toml": "init",
+    "compare old new --by class,symbol --top 2": "compare",
+    "compare --revisions HEAD~..HEAD --runs 2 --heap": "compare",
+    "strings new --source .": "strings",
+    "strings old new --source .": "strings",
+    "savings new": "savings",
+    "why new table": "why",
+    "why new unused": "why",
+    "memory --runs 1 --heap --by section --top 1 --load lib.so --call work": "memory",
+    "memory --runs 1 --heap --by module --before ./old --after ./new": "memory_comparison",
+    "experiment --runs 2": "experiment",
+    "snapshot old --output other.binheft": "snapshot",
+    "history HEAD~..HEAD --metric rodata": "history",
+    "gate new --baseline old --max-growth rodata=1k --warn file=1k --forbid symbol=table": "gate",
+    "init new --config fresh/binheft.toml": "init",
+}
+
+
+def make_project(folder: Path) -> Path:
+    (folder / "fresh").mkdir()
+    (folder / "binheft.toml").write_text(CONFIG)
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+    run("git", "init", cwd=folder)
+    for name, size in (("old", 4096), ("new", 65536)):
+        (folder / "app.c").write_text(PROGRAM.replace("SIZE", str(size)))
+        run("git", "add", "app.c", cwd=folder)
+        run("git", *identity, "commit", "--no-gpg-sign", "-m", name, cwd=folder)
+        run("gcc", "-g", "-Wl,--emit-relocs", "app.c", "-o", name, cwd=folder)
+    run("gcc", "-shared", "-fPIC", "app.c", "-o", "lib.so", cwd=folder)
+    run("gcc", "-c", "app.c", cwd=folder)
+    run("ar", "rc", "lib.a", "app.o", cwd=folder)
+    (folder / "package").mkdir()
+    run("cp", "lib.so", "new", "package", cwd=folder)
+    (folder / "budgets.toml").write_text('[[budget]]\npath = "new"\nmetric = "file"\nmax = 1\n')
+    return folder
