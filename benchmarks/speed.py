@@ -5,20 +5,32 @@ python -m benchmarks.speed [--runs N] [--match TEXT]
 
 import argparse
 import csv
+import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.corpus import fetch
-from benchmarks.timing import BINHEFT, Command, Cost, interleaved
+from benchmarks.timing import BINHEFT, Command, Cost, cost_of, interleaved
 
-_BLOATY_VIEWS = {"section": "sections", "symbol": "symbols", "unit": "compileunits"}
+_BLOATY_VIEWS = {
+    "section": "sections",
+    "symbol": "symbols",
+    "unit": "compileunits",
+    "inlined": "inlines",
+}
 _UNREAD_BY_BLOATY = (".dll", ".lib")
 _LINKED_ELF = (".so", "")
+_EXCEEDED = "rodata=1KiB"
+_PACKAGED = (
+    "llvm43.so", "llvm44.so", "ort22.so", "ort23.so", "ort22.dll", "ort23.dll", "ort22.dylib",
+    "ort23.dylib", "py311d", "stdcxx.so",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -29,7 +41,7 @@ class Work:
     """Two are compared."""
 
     def __str__(self) -> str:
-        what = self.view if self.view == "savings" else f"{self.view}s"
+        what = {"savings": "savings", "inlined": "inlined code"}.get(self.view, f"{self.view}s")
         return f"{what} of {' against '.join(reversed(self.files))}"
 
     def commands(self) -> dict[str, Command]:
@@ -55,6 +67,7 @@ WORK = (
     Work("unit", ("rbd.so",)),
     *(Work("symbol", (name,)) for name in ("codegen.a", "rbd.so", "py311d", "ort23.dylib")),
     *(Work("symbol", (name,)) for name in ("python312.dll", "protobuf.lib")),
+    *(Work("inlined", (name,)) for name in ("py311d", "stdcxx.so", "rbd.so")),
     Work("savings", ("llvm44.so",)),
     *(Work("section", (name,)) for name in ("llvm44.so", "ort23.so", "ort23.dll", "python312.dll")),
 )
@@ -117,6 +130,39 @@ def _row(work: Work, runs: int) -> str:
     return f"| {' | '.join([str(work), *main, *ratios, others])} |"
 
 
+def _waiting_rows(runs: int, folder: Path) -> Iterator[str]:
+    """What CI runs, as multiples of listing the symbols of llvm44.so in the same rounds."""
+    old, new, baseline = fetch("llvm43.so"), fetch("llvm44.so"), folder / "baseline.binheft"
+    cost_of([*BINHEFT, "snapshot", old, "--output", baseline])
+    package = folder / "package"
+    package.mkdir()
+    for name in _PACKAGED:
+        shutil.copy(fetch(name), package)
+    work: dict[str, Command] = {
+        "symbols of llvm44.so": ["size", new, "--by", "symbol"],
+        "snapshot of llvm43.so": ["snapshot", old, "--output", folder / "again.binheft"],
+        "a failing gate on llvm44.so, with its causes": [
+            "gate", new, "--baseline", baseline, "--max-growth", _EXCEEDED,
+        ],
+        "their comparison as HTML": ["compare", old, new, "--by=symbol", "-o", folder / "c.html"],
+    }  # fmt: skip
+    costs = interleaved({name: [*BINHEFT, *words] for name, words in work.items()}, runs)
+    for name, cost in costs.items():
+        multiple = cost.seconds / costs["symbols of llvm44.so"].seconds
+        yield f"| {name} | {_cell(cost, None)} | {multiple:.1f}× |"
+    large = cost_of([*BINHEFT, "size", fetch("dnnl.lib"), "--by", "symbol"])
+    yield f"| symbols of dnnl.lib, one run | {_cell(large, None)} | |"
+    listing: Command = [*BINHEFT, "size", package, "--by", "symbol"]
+    one_core: Command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *listing]
+    one, every = (
+        cost.wall_seconds for cost in interleaved({"1": one_core, "all": listing}, runs).values()
+    )
+    yield (
+        f"| symbols of a folder of {len(_PACKAGED)} libraries, wall time | {every:.2f} s on "
+        f"{os.cpu_count()} cores, {one:.2f} s on one | {one / every:.2f}× as fast |"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=5)
@@ -126,6 +172,11 @@ def main() -> None:
     for work in WORK:
         if arguments.match in str(work):
             print(_row(work, arguments.runs), flush=True)
+    if arguments.match in "what CI runs":
+        print("\n| what CI runs | binheft | multiple |\n|---|---|--:|")
+        with tempfile.TemporaryDirectory() as folder:
+            for row in _waiting_rows(arguments.runs, Path(folder)):
+                print(row, flush=True)
 
 
 if __name__ == "__main__":

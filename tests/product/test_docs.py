@@ -1,4 +1,4 @@
-"""The manual against the product: its commands run, its links work, no flag is missing."""
+"""The manual against the product: its commands print what it shows, its links work, no flag is missing."""
 
 import argparse
 import os
@@ -25,15 +25,39 @@ def pages_with(language: str) -> pytest.MarkDecorator:
     return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
 
 
+def missing_lines(shown: str, printed: str, varies: bool) -> list[str]:
+    """The manual may leave out lines and end one early with `…`, but not reorder them."""
+
+    def lines(text: str) -> list[str]:
+        if varies:
+            text = re.sub(r"[-+~]?\b\w*\d[\w,.]*(%| (?:[KMG]iB|B|m?s)\b)?", "N", text)
+        return [" ".join(line.split()) for line in text.splitlines() if line.strip(" ─")]
+
+    def matches(line: str, other: str) -> bool:
+        return line == other or (line.endswith(" …") and other.startswith(line[:-2]))
+
+    rest = iter(lines(printed))
+    return [line for line in lines(shown) if not any(matches(line, other) for other in rest)]
+
+
+def test_a_wrong_figure_in_the_manual_is_noticed() -> None:
+    printed = "Name  File\ntable  40.0 KiB\nother  1 B\n"
+    assert missing_lines("Name File\nother …", printed, varies=False) == []
+    assert missing_lines("table  41.0 KiB", printed, varies=False) == ["table 41.0 KiB"]
+    assert missing_lines("table  2 MiB", printed, varies=True) == []
+    assert missing_lines("other 1 B\nName File", printed, varies=True) == ["Name File"]
+
+
 @pages_with("console")
-def test_commands_shown_run(page: Path, project: Path) -> None:
+def test_commands_print_what_is_shown(page: Path, project: Path) -> None:
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    commands = re.findall(r"^\$ ((?:.*\\\n)*.*)", "".join(blocks(page, "console")), re.MULTILINE)
+    text = "".join(blocks(page, "console"))
+    commands = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE)
     assert commands
     # Each line has a shell of its own, which passes its folder on to the next.
     folder = project / ".folder"
     folder.write_text(str(project))
-    for command in commands:
+    for command, shown in commands:
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", f"trap 'pwd > {folder}' EXIT\n{command}"],
             cwd=folder.read_text().strip(),
@@ -43,6 +67,8 @@ def test_commands_shown_run(page: Path, project: Path) -> None:
         )
         expected = re.search(r"# exit (\d)", command)
         assert done.returncode == (int(expected[1]) if expected else 0), (command, done.stderr)
+        printed = done.stdout + done.stderr
+        assert missing_lines(shown, printed, "# varies" in command) == [], (command, printed)
 
 
 @pages_with("python")
