@@ -26,7 +26,7 @@ _BLOATY_VIEWS = {
 }
 _UNREAD_BY_BLOATY = (".dll", ".lib")
 _LINKED_ELF = (".so", "")
-_EXCEEDED = "rodata=1KiB"
+_EXCEEDED = "code=1KiB"
 _PACKAGED = (
     "llvm43.so", "llvm44.so", "ort22.so", "ort23.so", "ort22.dll", "ort23.dll", "ort22.dylib",
     "ort23.dylib", "py311d", "stdcxx.so",

@@ -1,4 +1,4 @@
-"""The manual against the product: its commands print what it shows, its links work, no flag is missing."""
+"""The manual against the product: the output that it shows, its links, and its flags."""
 
 import argparse
 import os
