@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -78,6 +78,30 @@ class Download:
         return sum(entry.unpacked for entry in self.entries)
 
 
+class GpuCode(NamedTuple):
+    """The entries of a file's CUDA fat binaries that are for one architecture."""
+
+    name: str
+    """`sm_90` for machine code, `compute_90` for PTX."""
+    entries: int
+    stored: int
+    """With the entries' headers."""
+    unpacked: int
+
+    @staticmethod
+    def summed(parts: Iterable[GpuCode]) -> tuple[GpuCode, ...]:
+        """One for each name, the largest first."""
+        sums: dict[str, GpuCode] = {}
+        for part in parts:
+            own = sums.get(part.name, GpuCode(part.name, 0, 0, 0))
+            sums[part.name] = own._replace(
+                entries=own.entries + part.entries,
+                stored=own.stored + part.stored,
+                unpacked=own.unpacked + part.unpacked,
+            )
+        return tuple(sorted(sums.values(), key=lambda own: (-own.stored, own.name)))
+
+
 @frozen
 class Delivery:
     stripped: Mapping[str, int] | None = None
@@ -85,6 +109,7 @@ class Delivery:
     download: Download | None = None
     """None for what is no package, unless it was asked for."""
     skipped: tuple[Skipped, ...] = ()
+    gpu: tuple[GpuCode, ...] = ()
 
     @staticmethod
     def of_all(parts: Sequence[Delivery]) -> Delivery:
@@ -100,6 +125,7 @@ class Delivery:
             sum(map(Counter, sizes), Counter[str]()) if len(sizes) == len(parts) else None,
             download if len(downloads) == len(parts) else None,
             tuple(skipped for part in parts for skipped in part.skipped),
+            GpuCode.summed(code for part in parts for code in part.gpu),
         )
 
     def totals(self) -> dict[str, int]:

@@ -76,6 +76,8 @@ class Snapshot:
     artifacts: tuple[Artifact, ...]
     commands: dict[str, dict[str, Interval]] = field(default_factory=dict)
     """The memory figures of each command line, by metric."""
+    folder: str = ""
+    """The folder that the artifacts' paths start from, as a path from the config's or the user's."""
 
 
 class SavedSnapshot(NamedTuple):

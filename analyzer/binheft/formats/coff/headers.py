@@ -13,6 +13,7 @@ from binheft.formats.tables import few_names, owners, padded_names
 from binheft.model.arrays import Bytes, Ints, Records, filled, gather, ints, offsets_of, spread
 from binheft.model.errors import MalformedError
 from binheft.model.names import Names, to_text
+from binheft.model.platforms import Architecture
 
 I386, ARMNT, AMD64, ARM64, ARM64EC, ARM64X = 0x14C, 0x1C4, 0x8664, 0xAA64, 0xA641, 0xA64E
 _ARCHITECTURES = {
@@ -63,8 +64,8 @@ SYMBOL_SIZE, BIG_SYMBOL_SIZE = 18, 20
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 
-def architecture(machine: int) -> str:
-    return _ARCHITECTURES.get(machine, f"machine {machine:#x}" if machine else "any")
+def architecture(machine: int) -> Architecture:
+    return Architecture(_ARCHITECTURES.get(machine, f"machine {machine:#x}" if machine else "any"))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from binheft.formats.layout import Members, cover, unloaded
 from binheft.formats.tables import StringTables, without_prefix
 from binheft.model.arrays import Bytes, filled, gather, ints
 from binheft.model.image import Image
+from binheft.model.platforms import Format
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -36,7 +37,7 @@ class ImportMembers(Image):
         rows = unloaded("[import entries]", members.offset, size, np.arange(count), Class.LINKING)
         machine = int(self._headers["machine"][0])
         super().__init__(
-            "COFF",
+            Format.COFF,
             architecture(machine),
             False,
             data,

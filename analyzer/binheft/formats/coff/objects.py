@@ -37,6 +37,7 @@ from binheft.model.arrays import (
 )
 from binheft.model.image import Claim, Groups, Image, Kind, References
 from binheft.model.names import Names, to_text
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -59,7 +60,7 @@ class CoffObjects(Image):
         del declared, tables
         machine = int(headers.machine[np.argmax(headers.machine != 0)])
         super().__init__(
-            "COFF",
+            Format.COFF,
             architecture(machine),
             False,
             headers.data,
