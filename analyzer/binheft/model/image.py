@@ -11,7 +11,18 @@ from typing import Literal, SupportsIndex
 
 import numpy as np
 
-from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, ints, joined
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Bytes,
+    Ints,
+    containing,
+    filled,
+    gather,
+    ints,
+    joined,
+    pick,
+)
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
 from binheft.model.platforms import Architecture, Format
@@ -86,7 +97,7 @@ class References:
             joined([part.symbol for part in parts]),
         )
 
-    def take(self, rows: Bools) -> References:
+    def take(self, rows: Ints | Bools) -> References:
         return References(self.source[rows], self.target[rows], self.symbol[rows])
 
 
@@ -118,6 +129,31 @@ class Islands:
     position: Ints = field(default_factory=ints)
     size: Ints = field(default_factory=ints)
     classes: Ints = field(default_factory=ints)
+
+    def index_of(self, positions: Ints) -> Ints:
+        return containing(self.position, self.position + self.size, positions)
+
+
+class Mode(IntEnum):
+    """How the bytes of 32-bit Arm code are to be read."""
+
+    UNKNOWN = 0
+    ARM = 1
+    THUMB = 2
+    DATA = 3
+
+
+@frozen
+class Modes:
+    """From each of these sorted positions on, the code is in this Mode."""
+
+    position: Ints = field(default_factory=ints)
+    mode: Ints = field(default_factory=ints)
+
+    def allow(self, mode: Mode, positions: Ints) -> Bools:
+        """Whether each position is in this mode, or may be."""
+        allowed = np.append(True, (self.mode == mode) | (self.mode == Mode.UNKNOWN))
+        return allowed[np.searchsorted(self.position, positions, "right")]
 
 
 @dataclass(frozen=True)
@@ -172,6 +208,21 @@ class Image:
     @cached_property
     def islands(self) -> Islands:
         return Islands()
+
+    @cached_property
+    def modes(self) -> Modes:
+        return Modes()
+
+    @cached_property
+    def global_pointer(self) -> int | None:
+        """The address that code counts from to reach data: that of the GOT, or RISC-V's gp."""
+        return None
+
+    @cached_property
+    def handlers(self) -> References:
+        """Linked images: from each function to its personality routine, and to the types that
+        it catches. No relocation is left for either."""
+        return References()
 
     @cached_property
     def stripped(self) -> bool:
@@ -241,6 +292,22 @@ class Image:
         section = index(section)
         offset = self.sections.file_offset[section]
         return self.data[offset : offset + self.sections.file_size[section]]
+
+    def numbers_at(self, positions: Ints, dtype: str) -> Ints:
+        """The number at each position, or 0 where the file has none."""
+        offsets = self.sections.offset_of(positions)
+        held = (offsets >= 0) & (offsets + np.dtype(dtype).itemsize <= len(self.data))
+        numbers = filled(len(positions), 0)
+        numbers[held] = ints(gather(self.data, offsets[held], dtype))
+        return numbers
+
+    def class_at(self, positions: Ints) -> Ints:
+        """The Class of the byte at each position, or NOWHERE."""
+        classes = pick(self.sections.classes, self.sections.index_of(positions))
+        if len(self.islands.position):
+            island = self.islands.index_of(positions)
+            classes[island >= 0] = self.islands.classes[island[island >= 0]]
+        return classes
 
     def members_with_only_ir(self) -> Ints:
         """The members that look like objects, but whose code is yet to be compiled."""

@@ -142,6 +142,10 @@ class Sections:
         """Whether each position lies in a section of this class."""
         return np.append(self.of_class(kind), False)[self.index_of(positions)]
 
+    def flagged(self, positions: Ints, flag: SectionFlag) -> Bools:
+        """Whether each position lies in a section that has this flag."""
+        return np.append(self.has(flag), False)[self.index_of(positions)]
+
     def named(self, name: str) -> Ints:
         return ints(np.flatnonzero(self.name.equals(name.encode())))
 

@@ -18,8 +18,8 @@ from binheft.formats.elf.loading import Loading
 from binheft.formats.elf.sections import describe
 from binheft.formats.elf.symbols import SymbolTable, read_entries, read_symbols
 from binheft.formats.elf.unwind import arm_index, frame_index
-from binheft.formats.instructions import stored_pointers
 from binheft.formats.layout import Members
+from binheft.formats.scanning import stored_pointers
 from binheft.model.arrays import NOWHERE, Bytes, Ints, among, distinct, filled, gather, ints
 from binheft.model.errors import MalformedError
 from binheft.model.image import Claim, DebugLink, Groups, Image, Kind, Ranges, References

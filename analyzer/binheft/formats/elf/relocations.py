@@ -9,7 +9,7 @@ import numpy as np
 from binheft.formats.elf import packed
 from binheft.formats.elf.headers import Flavour, Machine, SectionHeaders, Type
 from binheft.formats.elf.symbols import SymbolTable
-from binheft.formats.instructions import immediate_length
+from binheft.formats.machines.x86_encoding import immediate_length
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
