@@ -78,7 +78,7 @@ def test_comparisons_are_consistent(pair, query: Query) -> None:
         sum(row.delta.file for row in compare_ledgers(old, new, query).rows) == new_size - old_size
     )
     # A moved checkout is shown under the later build's folder, so paths are left out here.
-    whole = Query(tuple(v for v in query.by if v not in ("unit", "directory")), top=0)
+    whole = Query(tuple(v for v in query.by if v not in ("unit", "directory", "source")), top=0)
     forward = dict(leaves(compare_ledgers(old, new, whole).rows))
     backward = dict(leaves(compare_ledgers(new, old, whole).rows))
     assert {path: (row.before, row.after) for path, row in forward.items()} == {

@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 
 from binheft.cli.output import chosen_format
-from binheft.ledger.analysis import EXPLAIN, EXPLAIN_IF_QUICK
 from binheft.ledger.load import is_search_folder
 from binheft.ledger.selection import checked_query
 from binheft.model.ledger import CLASSES
-from binheft.model.size import VIEWS, Companions, Query
+from binheft.model.size import VIEWS, Companions, Explain, Needs, Query
 
 
 def add_query_flags(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +15,7 @@ def add_query_flags(parser: argparse.ArgumentParser) -> None:
         "--by",
         action="append",
         metavar="VIEW[,VIEW...]",
-        help=f"group by these, nested in this order: {', '.join(VIEWS)}; in a package also binary "
-        "(default: section)",
+        help=f"group by these, nested in this order: {', '.join(VIEWS)} (default: section)",
     )
     parser.add_argument(
         "--only",
@@ -68,7 +66,8 @@ def earlier_companions_of(arguments: argparse.Namespace) -> Companions:
     return Companions(next(iter(debug_files), None), next(iter(maps[:-1]), None), arguments.arch)
 
 
-def views_to_load(arguments: argparse.Namespace) -> tuple[str, ...]:
+def views_to_load(arguments: argparse.Namespace) -> Needs:
     """An HTML report can be explored down to symbols, and JSON has a field for the share."""
-    further = {"html": "symbol", "json": EXPLAIN}.get(chosen_format(arguments), EXPLAIN_IF_QUICK)
-    return (*query_of(arguments).by, further)
+    output = chosen_format(arguments)
+    views = (*query_of(arguments).by, *["symbol"] * (output == "html"))
+    return Needs(views, Explain.YES if output == "json" else Explain.IF_QUICK)

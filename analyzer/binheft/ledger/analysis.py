@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,26 +14,51 @@ from binheft.files import release
 from binheft.formats.binary import Binary, open_binary, reading
 from binheft.formats.instructions import data_references, stored_pointers
 from binheft.formats.rtti import rtti_symbols
+from binheft.formats.stripping import stripped_size
 from binheft.ledger.attribution import attribute
 from binheft.ledger.combine import combined
+from binheft.ledger.evidence import has_lost_names, lacks_of_file
+from binheft.ledger.gpu import gpu_code, gpu_ranges
+from binheft.ledger.groupings import Grouping, grouping_of
+from binheft.ledger.identity import (
+    ARCHIVE,
+    defining_members,
+    member_labels,
+    section_labels,
+    symbol_labels,
+)
 from binheft.ledger.layers import Attribution
 from binheft.ledger.origins import origin_edges, origin_labels
-from binheft.model.arrays import Ints, distinct, ints, narrowed
+from binheft.ledger.range_views import edges_of, with_range_views
+from binheft.model.arrays import Ints, containing, distinct, joined, narrowed
 from binheft.model.debug import DebugInfo
+from binheft.model.delivery import Delivery
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image, Kind, References
-from binheft.model.ledger import Aliases, Labels, Ledger
+from binheft.model.ledger import Aliases, Labels, Lack, Ledger
 from binheft.model.names import Names
+from binheft.model.owners import Owner
+from binheft.model.ranges import NamedRanges
 from binheft.model.sections import Class, SectionFlag
-from binheft.model.size import ORIGIN_VIEWS, SYMBOL_VIEWS, VIEWS, Companions
+from binheft.model.size import (
+    CAUSE_LABELS,
+    ORIGIN_VIEWS,
+    STANDARD_VIEWS,
+    SYMBOL_VIEWS,
+    VIEWS,
+    Companions,
+    Explain,
+    Needs,
+)
 from binheft.model.symbols import SymbolFlag, Symbols
 
-EXPLAIN, EXPLAIN_IF_QUICK = "explained", "explained if quick"
-"""Among the views asked for: find the explained share, though no view needs symbols."""
+EXPLAIN = "explained"
 
 # Sections alone should come at once, and past these sizes attribution would dominate.
-_EXPLAINED_UP_TO = {EXPLAIN: 32 << 20, EXPLAIN_IF_QUICK: 4 << 20}
+_EXPLAINED_UP_TO = {Explain.NO: 0, Explain.IF_QUICK: 4 << 20, Explain.YES: 32 << 20}
+_NO_SEGMENT = "[in no segment]"
 
+_STANDARD_NEEDS = Needs()
 _NO_COMPANIONS = Companions()
 
 
@@ -47,20 +72,20 @@ class Analysis:
     with_origins: bool = True
     for_ledger_only: bool = False
     """Free the image's tables once they are used, which lowers the peak for a large one."""
+    views: dict[str, NamedRanges] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def lacks_symbols(self) -> bool:
         """It is stripped, and no debug file or map makes up for that."""
         return self.image.stripped and not len(self.debug.symbols)
 
     @cached_property
     def symbols(self) -> Symbols:
-        """The image's own, then those from debug information or else from RTTI."""
-        image = self.image
+        """The image's own, then those from its other tables, then from debug files or RTTI."""
+        image, further = self.image, self.debug.symbols
         if self.lacks_symbols:
-            found = rtti_symbols(image, self._pointers)
-            return Symbols.concat([image.symbols, self._ended_at_other_tables(found)])
-        return Symbols.concat([image.symbols, self.debug.symbols])
+            further = self._ended_at_other_tables(rtti_symbols(image, self._pointers))
+        return Symbols.concat([image.symbols, *(own.symbols for own in image.recovered), further])
 
     def _ended_at_other_tables(self, found: Symbols) -> Symbols:
         """A table of functions after a vtable looks like more of it, but has users of its own."""
@@ -88,16 +113,18 @@ class Analysis:
 
     @cached_property
     def _attributed(self) -> tuple[Attribution, Aliases]:
+        image = self.image
         with reading(self.path):
-            layers, aliases = attribute(self.image, self.debug, self.symbols, self.references)
-        release(self.image.data)
+            layers, aliases = attribute(image, self.debug, self.symbols, self.references)
+        release(image.data)
         if self.for_ledger_only:
-            _ = self._description
+            _ = self._description, self._members, self.lacks_symbols
+            islands = image.islands
             del self.references, self._pointers
-            self.image.forget()
-        ranges = layers.finish()
-        cuts = [_zero_tails(self.image), *([origin_edges(self.debug)] * self.with_origins)]
-        return ranges.cut(np.concatenate(cuts)), aliases
+            image.forget()
+            image.islands = islands
+        cuts = [edges_of(self.views), *([origin_edges(self.debug)] * self.with_origins)]
+        return _classed(image, layers.finish(), joined(cuts)), aliases
 
     @property
     def attribution(self) -> Attribution:
@@ -105,26 +132,48 @@ class Analysis:
 
     @cached_property
     def ledger(self) -> Ledger:
-        image, (ranges, aliases) = self.image, self._attributed
+        image, symbols, (ranges, aliases) = self.image, self.symbols, self._attributed
         compiler, sources, notes = self._description
         ledger = _ledger_of(self.path, image, ranges, compiler)
-        scope, extra = self.symbols.scope, len(ranges.names) - len(self.symbols)
-        columns = (np.pad(narrowed(column), (0, extra)) for column in (scope.starts, scope.lengths))
-        scopes = Names(scope.blob, *columns)
-        ledger.labels["symbol"] = Labels(ranges.owner, ranges.names, scopes)
+        ledger.labels["symbol"] = symbol_labels(ranges, symbols, symbols.scope, self._members)
         if self.with_origins:
-            ledger.labels.update(origin_labels(image, self.path, self.debug, self.symbols, ranges))
+            ledger.labels.update(origin_labels(image, self.path, self.debug, symbols, ranges))
         read_only = ledger.classes == Class.RODATA
         total = int(ledger.vm[read_only].sum())
         unnamed = int(ledger.vm[read_only & (ranges.kind == Kind.UNNAMED)].sum())
         return replace(
-            ledger,
+            with_range_views(ledger, image.sections, ranges, self.views),
             # The symbols' names come first in the blob of all owners, so the aliases can share it.
             aliases=Aliases(aliases.symbol, replace(aliases.names, blob=ranges.names.blob)),
             explained=1 - unnamed / total if total else 1.0,
             sources=sources,
             notes=notes,
+            lacks=ledger.lacks | self._lacked_names(),
         )
+
+    def owners(self, rows: Ints) -> list[Owner]:
+        """Of these ranges, as the rows of the symbol view have them."""
+        return self._by_symbol.owners(self._by_symbol.codes[rows])
+
+    def names(self, rows: Ints) -> list[str]:
+        """Of the owners of these ranges, as the symbol view shows them."""
+        groups = distinct(self._by_symbol.codes[rows])
+        texts = dict(zip(groups.tolist(), self._by_symbol.texts(groups), strict=True))
+        return [texts[group] for group in self._by_symbol.codes[rows].tolist()]
+
+    @cached_property
+    def _by_symbol(self) -> Grouping:
+        return grouping_of(self.ledger, "symbol")
+
+    @cached_property
+    def _members(self) -> Names | None:
+        return defining_members(self.image, self.symbols)
+
+    def _lacked_names(self) -> Lack:
+        if self.lacks_symbols:
+            return Lack.SYMBOLS | Lack.LOCAL_SYMBOLS
+        lost = has_lost_names(self.image, self.symbols, self.attribution)
+        return Lack.LOCAL_SYMBOLS if lost else Lack.NOTHING
 
     @cached_property
     def _description(self) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
@@ -133,21 +182,26 @@ class Analysis:
 
     def _sources(self) -> tuple[str, ...]:
         image = self.image
-        own = ["exports" if image.stripped else "symbol table"] * bool(
-            (image.symbols.position >= 0).any()
-        )
+        has_names = bool((image.symbols.position >= 0).any())
+        own = ["exports" if image.stripped else "symbol table"] * has_names + self._recovered()
         if self.lacks_symbols:
+            known = len(image.symbols) + sum(len(found.symbols) for found in image.recovered)
             own += ["unwind tables"] * bool(len(image.functions.position))
-            own += ["RTTI"] * (len(self.symbols) > len(image.symbols))
+            own += ["RTTI"] * (len(self.symbols) > known)
         return (*own, *self.debug.sources)
 
+    def _recovered(self) -> list[str]:
+        return [own.source for own in self.image.recovered if own.source and len(own.symbols)]
+
     def _advice(self) -> list[str]:
-        if self.lacks_symbols and not self.debug.notes:
-            return [
-                "The file has no symbol table, so only exports have names. The unstripped file, "
-                "--debug-file or --map would name the rest."
-            ]
-        return []
+        if not self.lacks_symbols or self.debug.notes:
+            return []
+        others = " and ".join(self._recovered())
+        named = f"names come from exports and {others}" if others else "only exports have names"
+        return [
+            f"The file has no symbol table, so {named}. The unstripped file, --debug-file or "
+            "--map would name the rest."
+        ]
 
 
 def analyse(path: Path, companions: Companions = _NO_COMPANIONS) -> list[Analysis]:
@@ -158,11 +212,17 @@ def analyse(path: Path, companions: Companions = _NO_COMPANIONS) -> list[Analysi
 
 
 def read_ledger(
-    path: Path, companions: Companions = _NO_COMPANIONS, views: Collection[str] = VIEWS
+    path: Path,
+    companions: Companions = _NO_COMPANIONS,
+    views: Needs | Collection[str] = _STANDARD_NEEDS,
 ) -> Ledger:
-    """The ledger of a binary, with only as much attribution as `views` need."""
-    binary = open_binary(path, companions.arch)
-    with_origins = any(view in ORIGIN_VIEWS for view in views)
+    """The ledger of a binary, with only as much attribution as is needed."""
+    needs = views
+    if not isinstance(needs, Needs):
+        asked = STANDARD_VIEWS if needs is VIEWS else tuple(needs)
+        needs = Needs(asked, Explain.YES if EXPLAIN in asked else Explain.NO)
+    binary, views, explain = open_binary(path, companions.arch), needs.views, needs.explain
+    with_origins = any(view in (*ORIGIN_VIEWS, *CAUSE_LABELS) for view in views)
     needs_names = (
         with_origins
         or any(view in SYMBOL_VIEWS for view in views)
@@ -171,16 +231,16 @@ def read_ledger(
 
     def ledger_of(image: Image) -> Ledger:
         notes = []
-        if needs_names or any(len(image.data) <= _EXPLAINED_UP_TO.get(view, 0) for view in views):
+        if needs_names or image.firmware or len(image.data) <= _EXPLAINED_UP_TO[explain]:
             try:
-                analysis = analysis_of(path, image, companions, with_origins)
+                analysis = analysis_of(path, image, companions, with_origins, views)
                 return replace(analysis, for_ledger_only=True).ledger
             except BinheftError as error:
                 if needs_names:
                     raise
                 # A stale debug file beside the binary says nothing against its sections.
                 notes = [f"Names were not read: {error}"]
-        ledger = _ledger_of(path, image, _by_section(image), image.compiler)
+        ledger = _section_ledger(path, image, views)
         return replace(ledger, notes=(*ledger.notes, *notes))
 
     with reading(path):
@@ -192,44 +252,65 @@ def whole_ledger(path: Path, binary: Binary, ledgers: list[Ledger]) -> Ledger:
     if binary.wrapper is None:
         return ledgers[0]
     whole = combined(ledgers, path.name)
-    wrapper = _ledger_of(path, binary.wrapper, _by_section(binary.wrapper), "")
+    wrapper = _section_ledger(path, binary.wrapper, ())
     for view in whole.labels.keys() - wrapper.labels.keys():
         wrapper.labels[view] = wrapper.labels["section"]
-    wrapper = replace(wrapper, architecture="", explained=whole.explained)
+    wrapper = replace(wrapper, architecture="", explained=whole.explained, delivery=Delivery({}))
     return combined([whole, wrapper], path.name)
 
 
 def analysis_of(
-    path: Path, image: Image, companions: Companions, with_origins: bool = True
+    path: Path,
+    image: Image,
+    companions: Companions,
+    with_origins: bool = True,
+    views: Collection[str] = (),
 ) -> Analysis:
+    """Of the labels that are tables of ranges, only those in `views` are read."""
     with reading(path):
         debug = read_debug_info(image, path, companions, with_origins)
-    return Analysis(path, image, debug, with_origins)
+        return Analysis(path, image, debug, with_origins, views=_own_views(image, views))
 
 
-def _zero_tails(image: Image) -> Ints:
-    """Where the file's copy of a data section stops short, as a PE's .data does."""
-    sections = image.sections
-    short = (sections.classes == Class.DATA) & (sections.file_size < sections.vm_size)
-    return ints((sections.start + sections.file_size)[short])
+def _own_views(image: Image, views: Collection[str]) -> dict[str, NamedRanges]:
+    table = gpu_ranges(image) if "gpu" in views else None
+    return {"gpu": table} if table else {}
 
 
-def _by_section(image: Image) -> Attribution:
-    sections = image.sections
+def _classed(image: Image, ranges: Attribution, cuts: Ints) -> Attribution:
+    """Cut there and where the class changes within a section, with the class of each range."""
+    sections, islands = image.sections, image.islands
+    # The file's copy of a data section may stop short, as a PE's .data does.
+    stored_end, island_end = sections.start + sections.file_size, islands.position + islands.size
+    short = sections.of_class(Class.DATA) & (sections.file_size < sections.vm_size)
+    ranges = ranges.cut(joined([cuts, stored_end[short], islands.position, island_end]))
+    classes = ranges.classes
+    if len(island_end):
+        island = containing(islands.position, island_end, ranges.position)
+        classes[island >= 0] = islands.classes[island[island >= 0]]
+    data = np.flatnonzero(classes == Class.DATA)
+    classes[data[ranges.position[data] >= stored_end[ranges.section[data]]]] = Class.BSS
+    return ranges
+
+
+def _section_ledger(path: Path, image: Image, views: Collection[str]) -> Ledger:
+    """With a row for each section, and no symbols."""
+    sections, tables = image.sections, _own_views(image, views)
     rows = np.flatnonzero(sections.extent > 0)
-    kind = np.where(sections.has(SectionFlag.FILLER)[rows], Kind.PADDING, Kind.STRUCTURE)
-    inferred, itself = np.zeros(len(rows), bool), np.arange(len(rows))
-    ranges = Attribution(
-        sections.start[rows],
-        sections.extent[rows],
-        kind,
-        inferred,
-        rows,
-        itself,
-        rows,
-        sections.label,
+    whole = Attribution(
+        position=sections.start[rows],
+        size=sections.extent[rows],
+        kind=np.where(sections.has(SectionFlag.FILLER)[rows], Kind.PADDING, Kind.STRUCTURE),
+        inferred=np.zeros(len(rows), bool),
+        owner=rows,
+        root=np.arange(len(rows)),
+        section=rows,
+        names=sections.label,
+        classes=sections.classes[rows].astype(np.int8),
     )
-    return ranges.cut(_zero_tails(image))
+    ranges = _classed(image, whole, edges_of(tables))
+    ledger = _ledger_of(path, image, ranges, image.compiler)
+    return with_range_views(ledger, sections, ranges, tables)
 
 
 def _ledger_of(path: Path, image: Image, ranges: Attribution, compiler: str) -> Ledger:
@@ -245,18 +326,9 @@ def _ledger_of(path: Path, image: Image, ranges: Attribution, compiler: str) -> 
         np.clip(room, 0, ranges.size, out=room)
         return narrowed(room)
 
-    classes = sections.classes.astype(np.int8)[section]
-    data = np.flatnonzero(classes == Class.DATA)
-    zeroed = ranges.position[data] >= (sections.start + sections.file_size)[section[data]]
-    classes[data[zeroed]] = Class.BSS
-
-    def of_sections(index: Ints, names: Names, other: str) -> Labels:
-        if not len(names):
-            return Labels.constant(other, len(section))
-        table = Names.concat([names, Names.of([other])])
-        return Labels(section, table.take(np.where(index >= 0, index, len(names))))
-
-    whole_file = "[archive]" if len(image.members) or not image.linked else path.name
+    segment = np.where(sections.segment < 0, len(image.segments), sections.segment)
+    segments = Labels(segment.astype(np.int32)[section], Names.of([*image.segments, _NO_SEGMENT]))
+    whole_file = path.name if image.linked and not len(image.members) else ARCHIVE
     return Ledger(
         path.name,
         image.format,
@@ -264,14 +336,18 @@ def _ledger_of(path: Path, image: Image, ranges: Attribution, compiler: str) -> 
         compiler,
         before(sections.start + stored),
         before(sections.start + sections.vm_size),
-        classes,
+        ranges.classes,
         ranges.kind,
         ranges.inferred,
         {
-            "section": Labels(section, sections.label),
-            "segment": of_sections(sections.segment, Names.of(image.segments), "[in no segment]"),
-            "member": of_sections(sections.member, image.members, whole_file),
+            "section": section_labels(sections, section),
+            "segment": segments.pooling(_NO_SEGMENT),
+            "member": member_labels(image, section, whole_file),
             "slice": Labels.constant(image.architecture, len(section)),
         },
         notes=tuple(image.notes),
+        delivery=Delivery({image.architecture: stripped_size(image)}, gpu=gpu_code(image)),
+        load_alignment=image.load_alignment or 0,
+        lacks=lacks_of_file(image),
+        firmware=image.firmware,
     )

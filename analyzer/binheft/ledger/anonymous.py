@@ -6,8 +6,9 @@ import numpy as np
 
 from binheft.files import release
 from binheft.formats.literals import Literals
+from binheft.ledger.demangle import FUNCTION_PREFIX
 from binheft.ledger.layers import Layers
-from binheft.ledger.painting import Canvas, stable_order
+from binheft.ledger.painting import Canvas
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -23,12 +24,12 @@ from binheft.model.arrays import (
     pick,
     run_starts,
     spread,
+    stable_order,
 )
 from binheft.model.image import Image, Kind, Ranges, References
 from binheft.model.names import Names
-from binheft.model.sections import Class, SectionFlag
-
-FUNCTION_PREFIX = b"[function at 0x"
+from binheft.model.owners import Role
+from binheft.model.sections import PROGRAM, Class, SectionFlag
 
 _QUOTED_CHARACTERS = 72
 _LARGEST_ALIGNMENT = 64
@@ -78,12 +79,15 @@ def paint_functions(layers: Layers, image: Image) -> None:
     unowned = layers.canvas.gap_of(functions.position) >= 0
     position = functions.position[unowned]
     address = image.sections.address_of(position) if image.linked else position
+    # WebAssembly's code has no address, and its tools give the offset in the file.
+    address = np.where(address == NOWHERE, image.sections.offset_of(position), address)
     digits = max(8, -(-int(address.view(np.uint64).max(initial=0)).bit_length() // 4))
     names, text = _bracketed(FUNCTION_PREFIX, filled(len(position), digits), b"]")
     hexadecimal = np.frombuffer(b"0123456789abcdef", np.uint8)
     for digit in range(digits):
         names.blob[text + digit] = hexadecimal[address >> 4 * (digits - 1 - digit) & 0xF]
-    layers.paint(position, functions.size[unowned], Kind.FUNCTION, layers.named(names))
+    owner = layers.named(names, Role.NAMELESS)
+    layers.paint(position, functions.size[unowned], Kind.FUNCTION, owner)
 
 
 def paint_literals(layers: Layers, image: Image, literals: Literals, referrers: Referrers) -> None:
@@ -96,7 +100,7 @@ def paint_literals(layers: Layers, image: Image, literals: Literals, referrers: 
     for step in distinct(width).tolist():
         own = width == step
         names = _quoted(image.data, first[own], characters[own], step)
-        owner[own] = layers.named(names)
+        owner[own] = layers.named(names, Role.NAMELESS)
     release(image.data)
     kind = np.where(width > 1, Kind.WIDE_STRING, Kind.STRING)
     layers.paint(position, size, kind, owner, referrers.of(position, size))
@@ -185,7 +189,7 @@ def paint_slack(layers: Layers, image: Image, pieces: Ranges) -> None:
 def paint_rest(layers: Layers, image: Image) -> None:
     sections, free = image.sections, layers.canvas.free()
     section = sections.index_of(free.position)
-    holds_program = sections.classes < Class.UNWIND
+    holds_program = sections.of_class(*PROGRAM)
     padding = sections.has(SectionFlag.FILLER)[section]
     rows = np.flatnonzero(holds_program[section])
     padding[rows] |= _is_padding(image, free.position[rows], free.size[rows], section[rows])

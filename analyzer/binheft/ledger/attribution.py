@@ -4,9 +4,9 @@ import numpy as np
 
 from binheft.formats.literals import Literals, find_literals
 from binheft.ledger import anonymous
+from binheft.ledger.gpu import paint_gpu_code
 from binheft.ledger.layers import Layers
-from binheft.ledger.painting import stable_order
-from binheft.model.arrays import Bools, Ints, among, ints, joined, run_starts
+from binheft.model.arrays import Bools, Ints, among, ints, joined, run_starts, stable_order
 from binheft.model.debug import DebugInfo
 from binheft.model.image import Image, Kind, Ranges, References
 from binheft.model.ledger import Aliases
@@ -23,6 +23,7 @@ def attribute(
     image: Image, debug: DebugInfo, symbols: Symbols, references: References
 ) -> tuple[Layers, Aliases]:
     layers = Layers(image.sections, symbols.name)
+    paint_gpu_code(layers, image)
     for claim in image.claims:
         cause = -1 if claim.cause is None else claim.cause
         layers.paint(claim.position, claim.size, claim.kind, layers.label(claim.label), cause)

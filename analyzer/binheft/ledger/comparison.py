@@ -4,60 +4,76 @@ import re
 from collections import Counter
 from dataclasses import replace
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
-from binheft.ledger.combine import combined, condensed
-from binheft.ledger.groupings import used_codes
-from binheft.ledger.selection import explorer_views, select, with_default_views
-from binheft.ledger.tree import Node, Tree
+from binheft.ledger.groupings import Grouping, Groupings
+from binheft.ledger.regions import by_region
+from binheft.ledger.selection import explorer_views, stand_in_notes, tree_of, with_default_views
+from binheft.ledger.tree import Node
+from binheft.model.arrays import Ints
 from binheft.model.ledger import Labels, Ledger
 from binheft.model.names import Names
-from binheft.model.size import Breakdown, ChangeRow, Comparison, Query, Size
+from binheft.model.size import Breakdown, ChangeRow, Comparison, Query
 
 
-def compare_ledgers(before: Ledger, after: Ledger, query: Query) -> Comparison:
+class JoinedView(NamedTuple):
+    grouping: Grouping
+    before: Ints
+    after: Ints
+    """The group of each row of each ledger."""
+
+
+def compare_ledgers(
+    before: Ledger, after: Ledger, query: Query, join_renames: bool = False
+) -> Comparison:
+    """With `join_renames`, a symbol that was renamed is one row, and not two."""
     before, after, notes = _shared_slices(before, after)
     query = with_default_views(query, after)
-    before = _with_names_of(before, after)
+    if "region" in query.by:
+        before, after = by_region(before, after.firmware), by_region(after, before.firmware)
+    groupings = Groupings(_with_names_of(before, after), after)
 
     def breakdown() -> Breakdown:
-        views = explorer_views(query, after)
-        return _tree(before, after, replace(query, by=views)).breakdown(views)
+        return tree_of(groupings, replace(query, by=explorer_views(query, after))).breakdown()
 
-    rows = _tree(before, after, query).rows(
-        query.top, lambda sums: (sums[2] - sums[0], sums[3] - sums[1]), _change_row
-    )
+    notes += [*_unlike(before, after), *_notes_of(before, after)]
     return Comparison(
         before.name,
         after.name,
         query,
         before.totals(),
         after.totals(),
-        rows,
+        tree_of(groupings, query).rows(query.top, _change_row),
         (before.explained, after.explained),
-        (*notes, *_unlike(before, after), *_notes_of(before, after)),
+        (*notes, *stand_in_notes(query, before, after)),
         breakdown,
     )
 
 
-def _tree(before: Ledger, after: Ledger, query: Query) -> Tree:
-    before, after = condensed(before, query), condensed(after, query)
-    both = combined([before, after], "")
-    groupings, rows = select(both, query, len(before.file))
-    is_after = np.arange(len(both.file)) >= len(before.file)
-    columns = [
-        (size * side)[rows] for side in (~is_after, is_after) for size in (both.file, both.vm)
-    ]
-    return Tree([grouping.take(rows) for grouping in groupings], columns, both.inferred[rows])
+def joined_view(before: Ledger, after: Ledger, view: str, join_renames: bool = False) -> JoinedView:
+    """One view of a comparison, as columns."""
+    grouping = Groupings(_with_names_of(before, after), after).of(view)
+    return JoinedView(grouping, *np.split(grouping.codes, [len(before.file)]))
 
 
 def _change_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:
-    before, after = Size(*node.sums[:2]), Size(*node.sums[2:])
-    row = ChangeRow(node.name, "changed", before, after, node.inferred, node.folded, children)
-    if any(before) and any(after):
-        return row
-    return replace(row, status="added" if any(after) else "removed")
+    figures = node.figures
+    was, remains = any(figures.before), any(figures.after)
+    return ChangeRow(
+        node.name,
+        "changed" if was and remains else "added" if remains else "removed",
+        figures.before,
+        figures.after,
+        inferred=node.inferred,
+        folded=node.folded,
+        children=children,
+        owner=node.owner,
+        chip_before=figures.chip_before,
+        chip_after=figures.chip_after,
+        weight=figures.weight,
+    )
 
 
 def _shared_slices(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[str]]:
@@ -79,10 +95,10 @@ def _shared_slices(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[
 def _with_names_of(before: Ledger, after: Ledger) -> Ledger:
     """`before`, less the differences that only come from where it was saved or built."""
     labels = dict(before.labels)
-    for view in ("member", "library", "unit"):
+    for view in ("member", "library", "unit", "source"):
         if view in labels and view in after.labels:
             old, new = _texts(labels[view]), set(_texts(after.labels[view]).values())
-            renamed = _moved_root(set(old.values()), new) if view == "unit" else {}
+            renamed = _moved_root(set(old.values()), new) if view in ("unit", "source") else {}
             if (own := _file_name(before)) not in new and _file_name(after) in new:
                 renamed[own] = _file_name(after)
             changed = {code: renamed[text] for code, text in old.items() if text in renamed}
@@ -98,7 +114,7 @@ def _file_name(ledger: Ledger) -> str:
 
 
 def _texts(labels: Labels) -> dict[int, str]:
-    used = used_codes(labels.codes, len(labels.names))
+    used = labels.used()
     return dict(zip(used.tolist(), labels.names.take(used).texts(), strict=True))
 
 

@@ -6,9 +6,13 @@ from contextlib import suppress
 import numpy as np
 import pycxxfilt
 
-from binheft.ledger.anonymous import FUNCTION_PREFIX
 from binheft.model.arrays import Bools, Hashes, Ints, ints, joined
+from binheft.model.ledger import Labels
 from binheft.model.names import Names, offsets_holding, to_text
+from binheft.model.owners import Role
+
+FUNCTION_PREFIX = b"[function at 0x"
+_STUB = b"@plt"
 
 # The demanglers recurse, and their output can grow exponentially with back-references.
 _LONGEST_DEMANGLED = 8192
@@ -18,7 +22,7 @@ _CLONE = (
     rb"cold|hot|part|isra|constprop|lto_priv|localalias|clone|llvm|__uniq|__part|specialized|"
     rb"argprom|argelim|retelim|llvm_moved|[0-9]+|[0-9A-F]{8,}|[0-9a-f]{16,}"
 )
-_UNSTEADY_SUFFIX = re.compile(rb"(?<=.)(?:\.(?:%b))+$|@@?[A-Za-z][\w.]*$" % _CLONE)
+_UNSTEADY_SUFFIX = re.compile(rb"(?<=.)(?:\.(?:%b))+$|@@?(?!plt$)[A-Za-z][\w.]*$" % _CLONE)
 _UNSTEADY_MSVC = re.compile(rb"(?<=\?A0x)[0-9a-fA-F]+(?=@)|(?<=<lambda_)[0-9a-f]{32}(?=>)")
 # libc++ tags its inline functions with its own version: [abi:ne190102].
 _LIBCXX_TAG = re.compile(rb"B(?:7v|8[a-z]{2}|9[a-z]{3})[0-9]{6}")
@@ -31,6 +35,8 @@ _NUMBER = re.compile(rb"[0-9]{1,10}$")
 def display_name(raw: bytes) -> str:
     if raw == FUNCTION_PREFIX:
         return "[functions without names]"
+    if raw.endswith(_STUB):
+        return display_name(raw.removesuffix(_STUB)) + to_text(_STUB)
     text = to_text(raw)
     if len(raw) > _LONGEST_DEMANGLED or not raw.startswith((b"_Z", b"?", b"_R")):
         return text
@@ -57,18 +63,27 @@ def is_rust(names: Names) -> Bools:
     return found
 
 
-def steady_names(names: Names) -> Names:
+def hash_free_names(names: Names) -> tuple[Names, Bools]:
+    """With Rust's demangled, which drops their hashes; and which those are."""
+    rust = is_rust(names)
+    readable = Names.of(map(display_name, names.take(rust).tolist()))
+    return names.replaced(np.flatnonzero(rust), readable), rust
+
+
+def steady_names(owners: Labels, eligible: Bools) -> Names:
     """Without the suffixes, counters and hashes that compilers make up afresh in each build."""
-    itanium, microsoft = names.startswith(b"_Z"), names.startswith(b"?")
+    names, eligible = owners.names, eligible & owners.named
+    itanium, microsoft = (names.startswith(prefix) & eligible for prefix in (b"_Z", b"?"))
     stem = names.first_of(
         np.sort(joined([offsets_holding(names.blob, c) for c in (b".", b"@")])), 1
     )
     lengths = np.where(itanium, stem, names.lengths)
-    suffixed = (stem < lengths) & ~names.startswith(b"[", b"?")
+    lengths = np.where(names.endswith(_STUB), names.lengths, lengths)
+    suffixed = (stem < lengths) & eligible & ~microsoft
     rows = np.flatnonzero(suffixed | names.startswith(*_NUMBERED))
     lengths[rows] = [len(_without_suffixes(name)) for name in names.take(rows).tolist()]
     # An address names a function in one build only.
-    lengths[names.startswith(FUNCTION_PREFIX)] = len(FUNCTION_PREFIX)
+    lengths[owners.having(Role.NAMELESS) & names.startswith(FUNCTION_PREFIX)] = len(FUNCTION_PREFIX)
     names = Names(names.blob, names.starts, lengths)
 
     rows = np.flatnonzero(microsoft | (itanium & _may_have_abi_tag(names)))

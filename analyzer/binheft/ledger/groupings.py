@@ -4,21 +4,38 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
-from binheft.ledger.demangle import display_name, is_rust, linkage_free_hashes, steady_names
-from binheft.ledger.qualified import family_of, namespace_of
-from binheft.model.arrays import Bools, Hashes, Ints, distinct, factorize, ints
+from binheft.ledger.demangle import (
+    display_name,
+    hash_free_names,
+    linkage_free_hashes,
+    steady_names,
+)
+from binheft.ledger.namesakes import Extents, identities, qualifiers
+from binheft.ledger.qualified import GLOBAL_NAMESPACE, family_of, namespaces_of
+from binheft.model.arrays import (
+    Bools,
+    Hashes,
+    Ints,
+    among,
+    factorize,
+    joined,
+    offsets_of,
+    zeros,
+)
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.frozen import frozen
 from binheft.model.image import Kind
-from binheft.model.ledger import CLASSES, Labels, Ledger
-from binheft.model.names import Names, mix
-from binheft.model.size import VIEWS
+from binheft.model.ledger import ACCOUNT, CLASSES, Labels, Ledger
+from binheft.model.names import Names
+from binheft.model.owners import Owner, Role
+from binheft.model.size import CAUSE_LABELS, FUNCTION_LABELS, VIEWS
 
 KINDS = (
     "symbol", "string", "wide string", "vtable", "RTTI", "jump table", "constant", "pointer table",
@@ -27,84 +44,207 @@ KINDS = (
 )  # fmt: skip
 assert len(KINDS) == len(Kind)
 
-_STRUCTOR = re.compile(rb"[CD]([0-3])[EIB]")
-_STRUCTOR_VARIANTS = {b"0": "deleting", b"1": "complete", b"2": "base", b"3": "allocating"}
+STAND_INS = {"inlined": "symbol", "source": "unit"}
+"""The view that has the bytes which a view's own ranges leave out."""
+ELSEWHERE = {"gpu": "[not GPU code]"}
+"""The same, for a view that gives those bytes one row."""
+
+_UNKNOWN = "[unknown]"
+_UNKNOWN_DIRECTORY, _UNKNOWN_NAMESPACE = "[unknown directory]", "[no namespace known]"
+_STRUCTOR = re.compile(r"[CD]([0-3])[EIB]")
+_STRUCTOR_VARIANTS = {"0": "deleting", "1": "complete", "2": "base", "3": "allocating"}
 
 
 @frozen
 class Grouping:
-    """Row `i` of the ledger is in group `codes[i]`. Only the groups shown need a text."""
+    """Row `i` is in group `codes[i]`. Only the groups that are shown get an Owner and a text."""
 
-    codes: Ints
-    names: Names
+    labels: Labels
+    """Each of its owners is a group. In a comparison, the rows of the earlier build come first."""
+    namesake: Ints | None = None
+    """For each group, a code that those with its name share."""
     of_symbols: bool = False
     """Its groups end where symbols do, so an inferred size makes theirs inferred."""
     mangled: bool = False
-    files: Names | None = None
-    """For each group, the source file that tells it from another of its name; else empty."""
     instances: Ints | None = None
     """For each row, a code for its symbol, where groups count their symbols."""
 
-    def texts(self, groups: Ints) -> list[str]:
-        """The names of these groups, no two alike."""
-        if not self.mangled:
-            return self.names.take(groups).texts()
-        raw = self.names.take(groups).tolist()
-        texts = [display_name(name) for name in raw]
-        if self.files is not None:
-            for index in np.flatnonzero(self.files.lengths[groups]).tolist():
-                texts[index] += f" ({self.files.text(groups[index])})"
-        # A class has several constructors and destructors that demangle alike.
-        uses, seen = Counter(texts), Counter[str]()
-        for index, text in enumerate(texts):
-            if uses[text] > 1:
-                if variants := _STRUCTOR.findall(raw[index]):
-                    text += f" [{_STRUCTOR_VARIANTS[variants[-1]]}]"
-                seen[text] += 1
-                texts[index] = text if seen[text] == 1 else f"{text} #{seen[text]}"
+    def __len__(self) -> int:
+        return len(self.labels.names)
+
+    @property
+    def codes(self) -> Ints:
+        return self.labels.codes
+
+    @property
+    def named(self) -> Bools:
+        return self.labels.named
+
+    def owners(self, groups: Ints) -> list[Owner]:
+        own, roles = self.labels.owners(groups), list(Role)
+        raw, unset = own.names.texts(), zeros(len(groups))
+        return list(
+            map(
+                Owner,
+                self._readable(groups) if self.mangled else raw,
+                map(roles.__getitem__, (unset if own.roles is None else own.roles).tolist()),
+                own.names.only(own.named).texts() if self.mangled else repeat(""),
+                own.scopes.texts() if own.scopes else repeat(""),
+                own.members.texts() if own.members else repeat(""),
+                (unset if own.ordinals is None else own.ordinals).tolist(),
+            )
+        )
+
+    def texts(self, groups: Ints, owners: Sequence[Owner] = ()) -> list[str]:
+        """The names to show for these groups, no two alike. Their `owners` save some work."""
+        texts = [owner.name for owner in owners] or self._readable(groups)
+        if qualifier := self._qualifiers(groups):
+            for index in np.flatnonzero(among(groups, list(qualifier))).tolist():
+                texts[index] += qualifier[groups[index]]
+        if self.mangled and len(set(texts)) < len(texts):
+            return _with_variants(texts, self.labels.names.take(groups))
         return texts
 
-    def take(self, rows: Bools | slice) -> Grouping:
-        instances = None if self.instances is None else self.instances[rows]
-        return replace(self, codes=self.codes[rows], instances=instances)
-
     def all_texts(self) -> list[str]:
-        return self.texts(np.arange(len(self.names)))
+        return self.texts(np.arange(len(self)))
+
+    def _readable(self, groups: Ints) -> list[str]:
+        names = self.labels.names.take(groups)
+        return list(map(display_name, names.tolist())) if self.mangled else names.texts()
+
+    def _qualifiers(self, groups: Ints) -> dict[int, str]:
+        """For those of these groups that have namesakes, whether or not those are shown."""
+        if self.namesake is None:
+            return {}
+        shared = np.zeros(len(self), bool)
+        shared[self.namesake[groups]] = True
+        shared &= np.bincount(self.namesake, minlength=len(self)) > 1
+        rows = np.flatnonzero(shared[self.namesake])
+        homes = replace(self, mangled=False).owners(rows)
+        sets: dict[int, dict[int, Owner]] = defaultdict(dict)
+        for row, name, home in zip(rows.tolist(), self.namesake[rows].tolist(), homes, strict=True):
+            sets[name][row] = home
+        return {
+            row: text
+            for own in sets.values()
+            for row, text in zip(own, qualifiers(list(own.values())), strict=True)
+        }
 
 
-def grouping_of(ledger: Ledger, view: str, before_rows: int | None = None) -> Grouping:
-    """In a comparison, the first `before_rows` rows are one build's and the rest the other's."""
-    if view == "class":
-        return Grouping(ledger.classes, Names.of(CLASSES))
-    if view == "kind":
-        return Grouping(ledger.kinds, Names.of(KINDS), of_symbols=True)
-    if view == "directory":
-        return _regrouped(grouping_of(ledger, "unit"), _directory_of)
-    if view in ("namespace", "family"):
-        symbols = _symbols(_labels(ledger, "symbol"), before_rows, steady=True)
+def _with_variants(texts: list[str], mangled: Names) -> list[str]:
+    """A class has several constructors and destructors that demangle alike."""
+    uses, seen = Counter(texts), Counter[str]()
+    for index, text in enumerate(texts):
+        if uses[text] > 1:
+            if variants := _STRUCTOR.findall(mangled.text(index)):
+                text += f" [{_STRUCTOR_VARIANTS[variants[-1]]}]"
+            seen[text] += 1
+            texts[index] = text if seen[text] == 1 else f"{text} #{seen[text]}"
+    return texts
+
+
+class Groupings:
+    """The views of one ledger, or of an earlier and a later one. Each is worked out once."""
+
+    def __init__(self, *ledgers: Ledger) -> None:
+        self.ledgers = ledgers
+        self._known: dict[tuple[str, bool], Grouping] = {}
+
+    def of(self, view: str) -> Grouping:
+        if view == "class":
+            return Grouping(
+                Labels(joined([own.classes for own in self.ledgers]), Names.of(CLASSES))
+            )
+        if view == "kind":
+            kinds = joined([own.kinds for own in self.ledgers])
+            return Grouping(Labels(kinds, Names.of(KINDS)), of_symbols=True)
+        if view == "directory":
+            return _regrouped(self.of("unit"), _directories)
         if view == "namespace":
-            return _regrouped(symbols, namespace_of)
-        return replace(_regrouped(symbols, family_of), instances=symbols.codes)
-    if view == "symbol":
-        return _symbols(_labels(ledger, view), before_rows, steady=before_rows is not None)
-    labels = _labels(ledger, view)
-    used = used_codes(labels.codes, len(labels.names))
-    codes, names = labels.names.take(used).unique()
-    return Grouping(_recoded(labels, used, codes), names)
+            return _regrouped(self._by_owner("symbol", steady=True), _namespaces)
+        if view == "family":
+            symbols = self._by_owner("symbol", steady=True)
+            return replace(_regrouped(symbols, _families), instances=symbols.codes)
+        if view in STAND_INS and any(view not in own.labels for own in self.ledgers):
+            return self.of(STAND_INS[view])
+        return self._by_owner(view, steady=len(self.ledgers) > 1)
+
+    def _by_owner(self, view: str, steady: bool) -> Grouping:
+        if (view, steady) not in self._known:
+            self._known[view, steady] = _by_owner(self.ledgers, view, steady)
+        return self._known[view, steady]
 
 
-def used_codes(codes: Ints, count: int) -> Ints:
-    used = np.zeros(count, bool)
-    used[codes] = True
-    return np.flatnonzero(used)
+def grouping_of(ledger: Ledger, view: str) -> Grouping:
+    return Groupings(ledger).of(view)
 
 
-def _labels(ledger: Ledger, view: str) -> Labels:
-    if view == "binary" and view not in ledger.labels:
-        return Labels.constant(ledger.name, len(ledger.file))
-    if view not in ledger.labels:
-        raise BinheftError(f"unknown view '{view}'; {suggestion(view, VIEWS)}")
-    return ledger.labels[view]
+def labels_of(ledger: Ledger, view: str) -> Labels:
+    """The ledger's own, or what stands for them where it has none."""
+    rows = len(ledger.file)
+    if view in ledger.labels:
+        return ledger.labels[view]
+    if view in STAND_INS:
+        return labels_of(ledger, STAND_INS[view])
+    if view == "binary":
+        return Labels.constant(ledger.name, rows)
+    if view in (*ELSEWHERE, *CAUSE_LABELS):
+        return Labels.constant(ELSEWHERE.get(view, _UNKNOWN), rows, Role.POOL)
+    raise BinheftError(f"unknown view '{view}'; {suggestion(view, VIEWS)}")
+
+
+def _by_owner(ledgers: Sequence[Ledger], view: str, steady: bool) -> Grouping:
+    """One group for each thing. If `steady`, names that differ only from build to build agree."""
+    labels = [labels_of(ledger, view) for ledger in ledgers]
+    used = [own.used() for own in labels]
+    owners = Labels.concat([own.owners(codes) for own, codes in zip(labels, used, strict=True)])
+    if any(ledger.account < ACCOUNT for ledger in ledgers):
+        # Its namesakes were told apart by the base names of their files alone.
+        scopes = owners.scopes and owners.scopes.path_tails(1)
+        owners = replace(owners, scopes=scopes, members=None, ordinals=None)
+    mangled = view in FUNCTION_LABELS
+    if mangled:
+        owners, keys, rust = _symbol_keys(owners, steady)
+    else:
+        keys, rust = owners.names.hashes(), np.zeros(len(owners.names), bool)
+
+    name = factorize(keys)[0]
+    earlier = np.arange(len(name)) < len(name) - len(used[-1])
+
+    def extents() -> Extents:
+        parts = [Extents.of(ledger, own) for ledger, own in zip(ledgers, labels, strict=True)]
+        sides = list(zip(parts, used, strict=True))
+        own = joined([part.own[codes] for part, codes in sides])
+        return Extents(own, joined([part.charged[codes] for part, codes in sides]))
+
+    identity = identities(owners, name, earlier, extents, rust)
+    group, first = factorize(name * (identity.max(initial=0) + 1) + identity)
+    # Each group is named as the later build has it.
+    first[group[~earlier][::-1]] = np.flatnonzero(~earlier)[::-1]
+
+    starts = offsets_of(np.array([len(codes) for codes in used]))
+    codes = joined(list(map(_recoded, labels, used, np.split(group, starts[1:]))))
+    groups = replace(owners.owners(first), codes=codes)
+    return Grouping(groups, name[first], of_symbols=view == "symbol", mangled=mangled)
+
+
+def _symbol_keys(owners: Labels, steady: bool) -> tuple[Labels, Hashes, Bools]:
+    """The owners as they are to be shown, a key for the name of each, and which are Rust's."""
+    names, rust = hash_free_names(owners.names)
+    # Rust's files and members are codegen units, whose names are hashes too.
+    scopes, members = (own and own.only(~rust) for own in (owners.scopes, owners.members))
+    owners = replace(owners, scopes=scopes, members=members)
+    if not steady:
+        return owners, names.hashes(), rust
+    shown = steady_names(owners, ~rust)
+    ordinals = owners.ordinals
+    if ordinals is not None:
+        # Without their counters, the helpers that a compiler makes up are all one thing.
+        homeless = np.equal((scopes or Names.blank(len(shown))).lengths, 0)
+        ordinals = np.where(homeless & (shown.lengths != owners.names.lengths), 0, ordinals)
+    keys = linkage_free_hashes(shown)
+    keys[rust] = names.take(rust).hashes()
+    return replace(owners, names=shown, ordinals=ordinals), keys, rust
 
 
 def _recoded(labels: Labels, used: Ints, groups: Ints) -> Ints:
@@ -113,59 +253,38 @@ def _recoded(labels: Labels, used: Ints, groups: Ints) -> Ints:
     return table[labels.codes]
 
 
-def _directory_of(unit: str) -> str:
-    return unit if unit.startswith("[") else posixpath.dirname(unit) or "[unknown directory]"
+def _regrouped(finer: Grouping, coarser: Callable[[Labels], Labels]) -> Grouping:
+    """`coarser` gives, for Labels with a row for each finer group, the coarser one of each."""
+    labels = coarser(finer.labels.owners(np.arange(len(finer))))
+    used = labels.used()
+    group, first = factorize(labels.names.take(used).hashes())
+    codes = _recoded(labels, used, group)[finer.codes]
+    return Grouping(replace(labels.owners(used[first]), codes=codes), of_symbols=finer.of_symbols)
 
 
-def _regrouped(finer: Grouping, coarser: Callable[[str], str]) -> Grouping:
-    texts = map(display_name, finer.names.tolist()) if finer.mangled else finer.names.texts()
-    codes, names = Names.of(map(coarser, texts)).unique()
-    return Grouping(codes[finer.codes], names, finer.of_symbols)
-
-
-def _symbols(labels: Labels, before_rows: int | None, steady: bool) -> Grouping:
-    used = used_codes(labels.codes, len(labels.names))
-    names = labels.names.take(used)
-    rust = is_rust(names)
-    if rust.any():
-        readable = Names.of(map(display_name, names.take(rust).tolist()))
-        names = names.replaced(np.flatnonzero(rust), readable)
-    if steady:
-        names = steady_names(names)
-    keys = linkage_free_hashes(names) if steady else names.hashes()
-    files = None
-    if labels.scopes is not None:
-        # Rust's "files" are codegen units, whose names are hashes too.
-        files = labels.scopes.take(used)
-        files = replace(files, lengths=files.lengths * ~rust)
-        is_before = np.zeros(len(labels.names), bool)
-        is_before[labels.codes[:before_rows]] = True
-        files = replace(files, lengths=files.lengths * _clashes(keys, files, is_before[used]))
-        scoped = np.flatnonzero(files.lengths)
-        keys[scoped] += mix(files.take(scoped).hashes())
-    groups, first = factorize(keys)
-    return Grouping(
-        _recoded(labels, used, groups),
-        names.take(first),
-        of_symbols=True,
-        mangled=True,
-        files=None if files is None else files.take(first),
+def _directories(units: Labels) -> Labels:
+    names = (
+        posixpath.dirname(unit) or _UNKNOWN_DIRECTORY if named else unit
+        for unit, named in zip(units.names.texts(), units.named.tolist(), strict=True)
     )
+    return Labels(units.codes, Names.of(names), roles=units.roles).pooling(_UNKNOWN_DIRECTORY)
 
 
-def _clashes(keys: Hashes, files: Names, side: Bools) -> Bools:
-    """The names that one build has in more than one file. Others may move without churn."""
-    scoped = np.flatnonzero(files.lengths)
-    if not len(scoped):
-        return np.zeros(len(keys), bool)
-    name, firsts = factorize(keys)
-    # Only a name that one build has twice can clash.
-    twice = np.bincount(name * 2 + side, minlength=2 * len(firsts)) > 1
-    scoped = scoped[(twice[::2] | twice[1::2])[name[scoped]]]
-    file = np.zeros(len(keys), np.int64)
-    file[scoped] = 1 + files.take(scoped).unique()[0]
-    span = int(file.max()) + 1
-    homes = distinct((name * 2 + ints(side)) * span + file) // span
-    clashing = np.zeros(len(firsts), bool)
-    clashing[homes[1:][homes[1:] == homes[:-1]] // 2] = True
-    return clashing[name]
+def _namespaces(symbols: Labels) -> Labels:
+    named, pools = np.flatnonzero(symbols.named), np.flatnonzero(symbols.having(Role.POOL))
+    parts = Labels.concat(
+        [
+            namespaces_of(symbols.names.take(named)).pooling(GLOBAL_NAMESPACE),
+            replace(symbols.owners(pools), names=symbols.names.take(pools).packed()),
+            Labels.constant(_UNKNOWN_NAMESPACE, 1, Role.POOL),
+        ]
+    )
+    row = np.full(len(symbols.codes), len(named) + len(pools))
+    row[np.append(named, pools)] = np.arange(len(named) + len(pools))
+    return parts.take(row)
+
+
+def _families(symbols: Labels) -> Labels:
+    texts = zip(map(display_name, symbols.names.tolist()), symbols.named.tolist(), strict=True)
+    names = Names.of(family_of(text) if named else text for text, named in texts)
+    return Labels(symbols.codes, names, roles=symbols.roles)

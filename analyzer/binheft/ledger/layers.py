@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binheft.ledger.painting import Canvas, Pieces, stable_order
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, ints, run_starts
+from binheft.ledger.painting import Canvas, Pieces
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Ints,
+    among,
+    containing,
+    distinct,
+    ints,
+    run_starts,
+    stable_order,
+)
 from binheft.model.frozen import frozen
 from binheft.model.image import Kind
 from binheft.model.names import Names
+from binheft.model.owners import Role
 from binheft.model.sections import Sections
 
 SYMBOL_KINDS = (Kind.SYMBOL, Kind.VTABLE, Kind.RTTI)
@@ -34,6 +46,14 @@ class Attribution:
     """The range that this one is charged to; itself if none."""
     section: Ints
     names: Names
+    roles: Ints = field(default_factory=ints)
+    """A Role for each of `names`."""
+    classes: Ints = field(default_factory=ints)
+    """A Class for each range."""
+
+    def at(self, positions: Ints) -> Ints:
+        """The range that holds each position, or NOWHERE."""
+        return containing(self.position, self.position + self.size, positions)
 
     @property
     def symbol(self) -> Ints:
@@ -53,8 +73,11 @@ class Attribution:
         end[:-1] = np.minimum(end[:-1], position[1:])
         root = np.searchsorted(position, self.position)[self.root[row]]
         root = np.where(self.root[row] == row, np.arange(len(row)), root)
-        kept = (self.kind[row], self.inferred[row], self.owner[row])
-        return Attribution(position, end - position, *kept, root, self.section[row], self.names)
+        kept = {
+            column: getattr(self, column)[row]
+            for column in ("kind", "inferred", "owner", "section", "classes")
+        }
+        return replace(self, position=position, size=end - position, root=root, **kept)
 
 
 class Layers:
@@ -63,16 +86,17 @@ class Layers:
     def __init__(self, sections: Sections, symbol_names: Names) -> None:
         self.sections = sections
         self.canvas = Canvas(sections)
-        self._names = [symbol_names]
+        self._names, self._roles = [symbol_names], [Role.NAMED]
         # Narrow types where they fit: a large library has over a million ranges.
         place = np.int32 if sections.span < 2**31 else np.int64
         self._types = (place, place, np.int8, np.bool_, np.int32, place)
         self._columns: list[list[NDArray[Any]]] = [[] for _ in self._types]
 
-    def named(self, names: Names) -> Ints:
+    def named(self, names: Names, role: Role = Role.POOL) -> Ints:
         """Add owners, and return their codes."""
         first = sum(map(len, self._names))
         self._names.append(names)
+        self._roles.append(role)
         return first + np.arange(len(names))
 
     def label(self, name: str) -> int:
@@ -116,8 +140,11 @@ class Layers:
             kind[root] == Kind.FUNCTION
         )
         owner = np.where(keeps_text, owner, owner[root])
+        names = Names.concat(self._names)
+        roles = np.repeat(np.array(self._roles, np.int8), list(map(len, self._names)))
+        classes = self.sections.classes.astype(np.int8)[section]
         return Attribution(
-            position, ints(size), kind, inferred, owner, root, section, Names.concat(self._names)
+            position, ints(size), kind, inferred, owner, root, section, names, roles, classes
         )
 
 

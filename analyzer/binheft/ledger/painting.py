@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.model.arrays import Bools, Ints, containing, ints, spread
+from binheft.model.arrays import Bools, Ints, containing, ints, spread, stable_order
 from binheft.model.image import Ranges
 from binheft.model.sections import Sections
 
@@ -66,15 +66,3 @@ class Canvas:
         kept = np.flatnonzero(ends > starts)
         self.starts = np.concatenate([self.starts[:first], starts[kept], self.starts[stop:]])
         self.ends = np.concatenate([self.ends[:first], ends[kept], self.ends[stop:]])
-
-
-def stable_order(values: Ints) -> Ints:
-    """A stable argsort of values that are not negative. Sorting plain numbers is far faster."""
-    bits = len(values).bit_length()
-    if not len(values) or int(values.max()).bit_length() + bits > 63:
-        return np.argsort(values, kind="stable")
-    keys = ints(values) << bits
-    keys += np.arange(len(values))
-    keys.sort()
-    keys &= (1 << bits) - 1
-    return keys

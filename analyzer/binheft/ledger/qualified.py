@@ -2,9 +2,12 @@
 
 import re
 
+from binheft.ledger.demangle import display_name
+from binheft.model.ledger import Labels
+from binheft.model.names import Names
+
 GLOBAL_NAMESPACE = "[global namespace]"
 
-_NAMELESS = ('[string "', '[string u"', "[function at ")
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)|`anonymous namespace'")
 _ANONYMOUS_MARK = "\0"
 _ABOUT = re.compile(
@@ -80,14 +83,16 @@ def scope_of(name: str) -> str:
 
 def namespace_of(name: str) -> str:
     """The outermost namespace, class or crate."""
-    if name.startswith("["):
-        return "[no namespace known]" if name.startswith(_NAMELESS) else name
     return scope_of(name).partition("::")[0] or GLOBAL_NAMESPACE
+
+
+def namespaces_of(symbols: Names) -> Labels:
+    return Labels(*Names.of(namespace_of(display_name(raw)) for raw in symbols.tolist()).unique())
 
 
 def family_of(name: str) -> str:
     """One name for all of a template's instantiations. Any other name is its own family."""
-    if name.startswith("[") or "<" not in name:
+    if "<" not in name:
         return name
     if name.startswith("<"):
         return re.sub(r"(?<=[\w:])<[^<>]*(?:<[^<>]*>[^<>]*)*>", "<>", name)

@@ -7,19 +7,21 @@ from dataclasses import replace
 import numpy as np
 
 from binheft.ledger.demangle import display_name
-from binheft.ledger.groupings import Grouping, grouping_of
+from binheft.ledger.groupings import STAND_INS, Grouping, Groupings
+from binheft.ledger.sums import Sums
+from binheft.ledger.tree import Tree
 from binheft.model.arrays import Bools, among
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.ledger import CLASSES, GLOBAL_DATA, Ledger
 from binheft.model.size import VIEWS, Query
 
 _CROWDED = 5000
-_GROUPS_SYMBOLS = {"member", "unit", "directory", "namespace", "family"}
+_GROUPS_SYMBOLS = {"member", "unit", "directory", "namespace", "family", "inlined", "source"}
 
 
 def checked_query(by: Sequence[str], only: Sequence[str], match: str | None, top: int) -> Query:
     """A query from what a user typed: each item may list several, in any letter case."""
-    views = _words("view", by, (*VIEWS, "binary"))
+    views = _words("view", by, VIEWS)
     classes = _words("class", only, (*CLASSES, "global_data"))
     if "global_data" in classes:
         classes = tuple(name for name in CLASSES if name in classes or name in GLOBAL_DATA)
@@ -58,21 +60,35 @@ def explorer_views(query: Query, ledger: Ledger) -> tuple[str, ...]:
     return (*outer, *["namespace"] * crowded, "symbol")
 
 
-def select(
-    ledger: Ledger, query: Query, before_rows: int | None = None
-) -> tuple[list[Grouping], Bools | slice]:
-    """The grouping of each view, and the rows to keep."""
-    groupings = [grouping_of(ledger, view, before_rows) for view in query.by]
+def tree_of(groupings: Groupings, query: Query) -> Tree:
+    ledgers, views = groupings.ledgers, {view: groupings.of(view) for view in query.by}
+    kept = _kept_rows(ledgers, views, query)
+    inferred = np.concatenate([ledger.inferred for ledger in ledgers])
+    return Tree(views, Sums.of(ledgers, kept), inferred if kept is None else inferred & kept)
+
+
+def stand_in_notes(query: Query, *ledgers: Ledger) -> list[str]:
+    return [
+        f"The {view} view needs debug information{' of both builds' * (len(ledgers) > 1)}, so "
+        f"its rows are those of the {STAND_INS[view]} view."
+        for view in query.by
+        if view in STAND_INS and any(view not in ledger.labels for ledger in ledgers)
+    ]
+
+
+def _kept_rows(ledgers: Sequence[Ledger], views: dict[str, Grouping], query: Query) -> Bools | None:
+    """For the rows of each ledger in turn; None for all."""
     if not query.only and not query.match:
-        return groupings, slice(None)
-    rows = among(ledger.classes, [CLASSES.index(name) for name in query.only or CLASSES])
+        return None
+    classes = [CLASSES.index(name) for name in query.only or CLASSES]
+    rows = np.concatenate([among(ledger.classes, classes) for ledger in ledgers])
     if query.match:
         pattern = re.compile(query.match)
-        matches = [_matching(grouping, pattern) for grouping in groupings]
-        if "symbol" in query.by:
-            matches.append(_matching_alias(ledger, pattern))
+        matches = [_matching(grouping, pattern) for grouping in views.values()]
+        if "symbol" in views:
+            matches.append(np.concatenate([_matching_alias(own, pattern) for own in ledgers]))
         rows &= np.any(matches, axis=0)
-    return groupings, rows
+    return rows
 
 
 def _matching(grouping: Grouping, pattern: re.Pattern[str]) -> Bools:

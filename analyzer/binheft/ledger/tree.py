@@ -1,16 +1,32 @@
-"""Nested sums over a ledger's rows: the one group-by behind `size` and `compare`."""
+"""Nested sums over a ledger's rows: the one group-by behind `size` and `compare`.
+
+Each row has a group in each view, and those groups in order are its *path*. The rows with one
+path are a *leaf*. The leaves whose paths start alike are a *node*, and the nodes at one depth
+are a *level*.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, repeat
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from binheft.ledger.groupings import Grouping
-from binheft.ledger.painting import stable_order
-from binheft.model.arrays import Bools, Ints, distinct, factorize, filled, ints, sum_by
+from binheft.ledger.sums import Figures, Sums
+from binheft.model.arrays import (
+    Bools,
+    Ints,
+    distinct,
+    factorize,
+    ints,
+    joined,
+    run_starts,
+    stable_order,
+)
+from binheft.model.folding import others_name, split_top
+from binheft.model.owners import Owner, Role
 from binheft.model.size import Breakdown
 
 RowT = TypeVar("RowT")
@@ -20,107 +36,155 @@ class Node(NamedTuple):
     """What a row of a result is made from."""
 
     name: str
-    sums: list[int]
-    inferred: bool
-    depth: int = 0
-    group: int = -1
+    owner: Owner
+    figures: Figures
+    inferred: bool = False
     instances: int | None = None
+    view: str = ""
+    group: int = -1
     folded: int = 0
 
 
-@dataclass
-class _Level:
-    """The nodes at one depth, sorted by parent."""
+class Level(NamedTuple):
+    """The columns have an entry for each node, but for `of_leaf`."""
 
+    of_leaf: Ints
+    """The node of each leaf."""
     parent: Ints
+    """A node of the level above; 0 at the top."""
     group: Ints
-    sums: list[Ints]
-    inferred: Bools
-    instances: Ints | None
+
+
+def leaves_of(codes: Sequence[Ints], counts: Sequence[int]) -> tuple[Ints, list[Ints]]:
+    """The leaf of each row, and for each view the group of each leaf. Leaves sort by path."""
+    if len(codes) == 1:
+        return codes[0], [np.arange(counts[0])]
+    path, span = ints(codes[0]), counts[0]
+    for own, count in zip(codes[1:], counts[1:], strict=True):
+        if span * count >= 1 << 62:
+            path, span = factorize(path)[0], len(path)
+        path, span = path * count + own, span * count
+    leaf, first_row = factorize(path)
+    return leaf, [own[first_row] for own in codes]
+
+
+def levels_of(paths: Sequence[Ints]) -> list[Level]:
+    """From the sorted paths of the leaves. A node starts wherever a path so far changes."""
+    levels = []
+    starts = np.zeros(len(paths[0]), bool)
+    above = np.zeros(len(paths[0]), np.int64)
+    for group in paths:
+        starts |= run_starts(group)
+        levels.append(Level(np.cumsum(starts) - 1, above[starts], group[starts]))
+        above = levels[-1].of_leaf
+    return levels
+
+
+def ranked(shown: Bools, parent: Ints, weights: Sequence[Ints]) -> Ints:
+    """The shown nodes by parent, and the heaviest first. A later weight settles ties."""
+    nodes = np.flatnonzero(shown)
+    for weight in reversed(weights):
+        nodes = nodes[stable_order(weight.max(initial=0) - weight[nodes])]
+    return nodes[stable_order(parent[nodes])] if parent.any() else nodes
+
+
+def children_of(parents: Ints, nodes: Ints, parent: Ints) -> Iterator[Ints]:
+    """For each of `parents`, its run of `nodes`, which are sorted by their `parent`."""
+    above = parent[nodes]
+    runs = (above.searchsorted(parents, side).tolist() for side in ("left", "right"))
+    return (nodes[first:stop] for first, stop in zip(*runs, strict=True))
+
+
+def count_distinct(node: Ints, item: Ints, nodes: int) -> Ints:
+    """How many different items each node has."""
+    span = int(item.max(initial=0)) + 1
+    return np.bincount(distinct(ints(node) * span + item) // span, minlength=nodes)
 
 
 class Tree:
-    def __init__(
-        self, groupings: Sequence[Grouping], columns: Sequence[Ints], inferred: Bools
-    ) -> None:
-        self._groupings = groupings
-        self._levels: list[_Level] = []
-        node = groupings[0].codes
-        for grouping in groupings:
-            if self._levels:
-                outer = node
-                node, first = factorize(ints(outer) * len(grouping.names) + grouping.codes)
-                parent, group = outer[first], grouping.codes[first]
-            else:
-                parent, group = filled(len(grouping.names), 0), np.arange(len(grouping.names))
-            guessed = np.zeros(len(group), bool)
-            if grouping.of_symbols:
-                guessed[node[inferred]] = True
-            sums = [sum_by(node, column, len(group)) for column in columns]
-            instances = _count(node, grouping.instances, len(group))
-            self._levels.append(_Level(parent, group, sums, guessed, instances))
+    def __init__(self, groupings: dict[str, Grouping], sizes: Sums, inferred: Bools) -> None:
+        """`groupings` are by view, the outermost first. The others have an entry for each row."""
+        self._views, self._groupings = list(groupings), list(groupings.values())
+        codes = [grouping.codes for grouping in self._groupings]
+        self._leaf, self._paths = leaves_of(codes, list(map(len, self._groupings)))
+        self._rows = sizes
+        self._leaves = sizes.by(self._leaf, len(self._paths[0]))
+        self._inferred = distinct(self._leaf[inferred])
+        self._levels = levels_of(self._paths)
+
+    def breakdown(self) -> Breakdown:
+        kept = np.flatnonzero(self._leaves.any())
+        sums = self._leaves.take(kept)
+        return Breakdown(
+            self._views,
+            [grouping.all_texts() for grouping in self._groupings],
+            [group[kept] for group in self._paths],
+            sums.after,
+            sums.before,
+            self._inferred_nodes(len(self._levels) - 1)[kept],
+        )
 
     def rows(
-        self,
-        top: int,
-        figures: Callable[[list[Ints]], tuple[Ints, Ints]],
-        make_row: Callable[[Node, tuple[RowT, ...]], RowT],
+        self, top: int, make_row: Callable[[Node, tuple[RowT, ...]], RowT]
     ) -> tuple[RowT, ...]:
-        """The nodes whose `figures`, file and vm, are not zero or whose children's are not."""
-        ranked: list[tuple[Ints, Ints]] = []
-        parents = ints()
-        for level in reversed(self._levels):
-            file, vm = (abs(figure) for figure in figures(level.sums))
-            shown = (file != 0) | (vm != 0)
-            shown[parents] = True
-            nodes = np.flatnonzero(shown)
-            weight = np.maximum(file, vm)[nodes]
-            nodes = nodes[stable_order(weight.max(initial=0) - weight)]
-            nodes = nodes[stable_order(level.parent[nodes])] if level.parent.any() else nodes
-            parents = level.parent[nodes]
-            ranked.insert(0, (nodes, parents))
+        """The nodes that have bytes, or in a comparison that changed, or whose children did."""
+        sums = [self._leaves.of_nodes(level.of_leaf) for level in self._levels[:-1]]
+        sums.append(self._leaves)
+        order = self._order(sums)
 
-        def children(depth: int, parent: int) -> tuple[RowT, ...]:
-            if depth == len(ranked):
-                return ()
-            level, (nodes, parents) = self._levels[depth], ranked[depth]
-            nodes = nodes[parents.searchsorted(parent) : parents.searchsorted(parent, "right")]
-            kept, rest = (nodes[:top], nodes[top:]) if top else (nodes, nodes[:0])
-            groups = level.group[kept]
-            details = zip(
-                self._groupings[depth].texts(groups),
-                np.column_stack([column[kept] for column in level.sums]).tolist(),
-                level.inferred[kept].tolist(),
-                [depth] * len(kept),
-                groups.tolist(),
-                [None] * len(kept) if level.instances is None else level.instances[kept].tolist(),
-                strict=True,
-            )
-            rows = [
-                make_row(Node(*detail), children(depth + 1, node))
-                for node, detail in zip(kept.tolist(), details, strict=True)
-            ]
+        def rows_under(parents: Ints, depth: int) -> list[tuple[RowT, ...]]:
+            if depth == len(self._levels):
+                return [()] * len(parents)
+            siblings = children_of(parents, order[depth], self._levels[depth].parent)
+            splits = [split_top(nodes, top) for nodes in siblings]
+            shown = joined([own for own, _ in splits])
+            nodes = self._nodes(depth, shown, sums[depth])
+            rows = map(make_row, nodes, rows_under(shown, depth + 1))
+            return [(*islice(rows, len(own)), *fold(rest, depth)) for own, rest in splits]
+
+        def fold(rest: Ints, depth: int) -> Iterator[RowT]:
             if len(rest):
-                sums = [int(column[rest].sum()) for column in level.sums]
-                name = f"[{len(rest):,} other{'s' * (len(rest) > 1)}]"
-                rows.append(make_row(Node(name, sums, False, folded=len(rest)), ()))
-            return tuple(rows)
+                name, figures = others_name(len(rest)), sums[depth].take(rest).total()
+                yield make_row(Node(name, Owner(name, Role.POOL), figures, folded=len(rest)), ())
 
-        return children(0, 0)
+        return rows_under(ints([0]), 0)[0]
 
-    def breakdown(self, views: Sequence[str]) -> Breakdown:
-        sums = self._levels[-1].sums
-        node = leaves = np.flatnonzero(np.any(sums, axis=0))
-        codes: list[Ints] = []
-        for level in reversed(self._levels):
-            codes.insert(0, level.group[node])
-            node = level.parent[node]
-        names = [grouping.all_texts() for grouping in self._groupings]
-        return Breakdown(list(views), names, codes, [column[leaves] for column in sums])
+    def _order(self, sums: Sequence[Sums]) -> list[Ints]:
+        """For each level, the nodes to show, ranked."""
+        order: list[Ints] = []
+        with_children = ints()
+        for level, own in zip(reversed(self._levels), reversed(sums), strict=True):
+            shown = own.changed()
+            shown[with_children] = True
+            order.insert(0, ranked(shown, level.parent, own.weights()))
+            with_children = level.parent[order[0]]
+        return order
 
+    def _nodes(self, depth: int, nodes: Ints, sums: Sums) -> Iterator[Node]:
+        grouping, group = self._groupings[depth], self._levels[depth].group[nodes]
+        # A group may be under many parents, and is demangled once.
+        entry, first = factorize(group)
+        owners = grouping.owners(group[first])
+        texts = grouping.texts(group[first], owners)
+        return map(
+            Node,
+            map(texts.__getitem__, entry.tolist()),
+            map(owners.__getitem__, entry.tolist()),
+            sums.take(nodes).figures(),
+            self._inferred_nodes(depth)[nodes].tolist(),
+            repeat(None) if grouping.instances is None else self._count(depth)[nodes].tolist(),
+            repeat(self._views[depth]),
+            group.tolist(),
+        )
 
-def _count(node: Ints, instances: Ints | None, nodes: int) -> Ints | None:
-    if instances is None:
-        return None
-    span = int(instances.max(initial=0)) + 1
-    return np.bincount(distinct(ints(node) * span + instances) // span, minlength=nodes)
+    def _inferred_nodes(self, depth: int) -> Bools:
+        level = self._levels[depth]
+        inferred = np.zeros(len(level.group), bool)
+        inferred[level.of_leaf[self._inferred]] = self._groupings[depth].of_symbols
+        return inferred
+
+    def _count(self, depth: int) -> Ints:
+        level, instances = self._levels[depth], self._groupings[depth].instances
+        assert instances is not None
+        rows = self._rows.occupied()
+        return count_distinct(level.of_leaf[self._leaf[rows]], instances[rows], len(level.group))

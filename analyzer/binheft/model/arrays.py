@@ -32,6 +32,11 @@ def filled(count: int, value: int) -> Ints:
     return np.full(count, value, np.int64)
 
 
+def zeros(count: int) -> Ints:
+    """Read-only, and taking no memory."""
+    return np.broadcast_to(np.int8(0), count)
+
+
 def joined(parts: Sequence[Ints]) -> Ints:
     return np.concatenate(parts) if parts else ints()
 
@@ -119,6 +124,33 @@ def among(values: Records, others: Records | Sequence[int]) -> Bools:
         ordered = np.sort(others)
         found |= ordered.take(np.searchsorted(ordered, values), mode="clip") == values
     return found
+
+
+def stable_order(values: Ints) -> Ints:
+    """A stable argsort of values that are not negative. Sorting plain numbers is far faster."""
+    bits = len(values).bit_length()
+    if not len(values) or int(values.max()).bit_length() + bits > 63:
+        return np.argsort(values, kind="stable")
+    keys = ints(values) << bits
+    keys += np.arange(len(values))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
+
+
+def repeated(keys: NDArray[Any]) -> Bools:
+    """True for each key that another equals."""
+    ordered = np.sort(keys)
+    return among(keys, ordered[~run_starts(ordered)])
+
+
+def ordinals_of(keys: NDArray[Any]) -> Ints:
+    """For each key, how many equal ones come before it."""
+    order = np.argsort(keys, kind="stable")
+    place = np.arange(len(keys))
+    ordinals = np.empty(len(keys), np.int64)
+    ordinals[order] = place - np.maximum.accumulate(place * run_starts(keys[order]))
+    return ordinals
 
 
 def factorize(keys: NDArray[Any]) -> tuple[Ints, Ints]:

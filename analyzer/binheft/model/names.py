@@ -19,6 +19,7 @@ from binheft.model.arrays import (
     gather,
     ints,
     joined,
+    narrowed,
     offsets_of,
     spread,
 )
@@ -46,6 +47,14 @@ def mix(values: Hashes) -> Hashes:
     return values
 
 
+def combined_hashes(*columns: NDArray[Any]) -> Hashes:
+    """One key for each row of these columns of whole numbers."""
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        keys = mix(keys + column.astype(np.uint64) + np.uint64(1))
+    return keys
+
+
 def offsets_holding(blob: Bytes, character: bytes) -> Ints:
     steps = range(0, len(blob), _BATCH_BYTES)
     return joined([np.flatnonzero(blob[i : i + _BATCH_BYTES] == character[0]) + i for i in steps])
@@ -67,6 +76,11 @@ class Names:
         ]
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return Names(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(lengths), lengths)
+
+    @staticmethod
+    def blank(count: int) -> Names:
+        nothing = np.broadcast_to(np.int32(0), count)
+        return Names(np.zeros(0, np.uint8), nothing, nothing)
 
     @staticmethod
     def terminated(table: Bytes, starts: Ints) -> Names:
@@ -117,6 +131,25 @@ class Names:
     def take(self, rows: NDArray[Any] | slice) -> Names:
         return Names(self.blob, self.starts[rows], self.lengths[rows])
 
+    def only(self, kept: Bools) -> Names:
+        """With the other rows empty."""
+        return Names(self.blob, self.starts, self.lengths * kept)
+
+    def extended(self, count: int) -> Names:
+        """With empty rows after these, to make `count`."""
+        starts, lengths = (
+            np.pad(narrowed(column), (0, count - len(self)))
+            for column in (self.starts, self.lengths)
+        )
+        return Names(self.blob, starts, lengths)
+
+    def path_tails(self, depth: int) -> Names:
+        """The last `depth` parts of each path."""
+        slashes = np.append(np.full(depth, -1), offsets_holding(self.blob, b"/"))
+        ends = self.starts + self.lengths
+        starts = np.maximum(slashes[np.searchsorted(slashes, ends) - depth] + 1, self.starts)
+        return Names(self.blob, starts, ends - starts)
+
     def packed(self) -> Names:
         """The same rows, end to end in a blob of their own."""
         pieces = [
@@ -144,6 +177,10 @@ class Names:
                 rows = rows[gather(self.blob, self.starts[rows], f"S{len(prefix)}") == prefix]
             found[rows] = True
         return found
+
+    def endswith(self, suffix: bytes) -> Bools:
+        length = np.minimum(self.lengths, len(suffix))
+        return Names(self.blob, self.starts + self.lengths - length, length).startswith(suffix)
 
     def equals(self, *names: bytes) -> Bools:
         found = np.zeros(len(self), bool)
@@ -174,6 +211,15 @@ class Names:
             words[firsts + counts - 1] &= _LOW_BYTES[lengths % 8]
             words += (within.view(np.uint64) + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
             result[rows] = mix(np.add.reduceat(mix(words), firsts) + lengths.view(np.uint64))
+        return result
+
+    def samples(self) -> Hashes:
+        """Equal for equal names and for few others, at a fraction of the cost of `hashes`."""
+        result = ints(self.lengths).astype(np.uint64)
+        last = np.maximum(self.lengths - 8, 0)
+        kept = _LOW_BYTES[np.minimum(self.lengths, 8)]
+        for offset in (last // 4, last // 2, last):
+            result = mix(result) + (self._words(self.starts + offset) & kept)
         return result
 
     def unique(self) -> tuple[Ints, Names]:

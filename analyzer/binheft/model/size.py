@@ -4,14 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from binheft.model.arrays import Ints
+from binheft.model.arrays import Bools, Ints
+from binheft.model.owners import Owner
 
 SYMBOL_VIEWS = ("symbol", "namespace", "family", "kind")
 ORIGIN_VIEWS = ("library", "unit", "directory")
-VIEWS = ("section", "class", "segment", "member", *SYMBOL_VIEWS, *ORIGIN_VIEWS, "slice")
+STANDARD_VIEWS = ("section", "class", "segment", "member", *SYMBOL_VIEWS, *ORIGIN_VIEWS, "slice")
+RANGE_VIEWS = ("inlined", "source", "gpu")
+"""Each is a table of NamedRanges, which is read only when its view is asked for."""
+VIEWS = (*STANDARD_VIEWS, *RANGE_VIEWS, "region", "binary")
+CAUSE_LABELS = ("inlined", "source", "author", "caller", "producer")
+"""What debug information says about why code is there. The last three are no views."""
+FUNCTION_LABELS = ("symbol", "inlined", "author", "caller")
+"""Those whose names may be mangled."""
+
+_NO_OWNER = Owner("")
+
+
+class Explain(Enum):
+    """Whether to find the explained share when no view needs symbols."""
+
+    NO = auto()
+    IF_QUICK = auto()
+    YES = auto()
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What will be asked of a ledger, so that no more than that is read."""
+
+    views: tuple[str, ...] = STANDARD_VIEWS
+    explain: Explain = Explain.NO
+
+
+class Measure(StrEnum):
+    FILE = "file"
+    VM = "vm"
+    FLASH = "flash"
+    RAM = "ram"
+    GAPS = "gaps"
+    """The part of `vm` that is padding with no bytes in the file."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +76,13 @@ class Size(NamedTuple):
     vm: int
 
 
+class Chip(NamedTuple):
+    """The further measures of firmware."""
+
+    flash: int
+    ram: int
+
+
 @dataclass(frozen=True)
 class Breakdown:
     """Every leaf of some nested views, as columns, for a report to explore."""
@@ -48,13 +91,21 @@ class Breakdown:
     names: list[list[str]]
     codes: list[Ints]
     """For each view, the index of each leaf's name."""
-    sizes: list[Ints]
-    """File and vm; in a comparison, those before and then those after."""
+    after: dict[Measure, Ints]
+    before: dict[Measure, Ints]
+    """Empty but in a comparison."""
+    inferred: Bools
+
+    @property
+    def sizes(self) -> list[Ints]:
+        sides = filter(None, (self.before, self.after))
+        return [side[measure] for side in sides for measure in (Measure.FILE, Measure.VM)]
 
 
 @dataclass(frozen=True, slots=True)
 class SizeRow:
     name: str
+    """For people. Its identity is `owner`."""
     file: int
     vm: int
     inferred: bool = False
@@ -65,6 +116,8 @@ class SizeRow:
     folded: int = 0
     """How many rows this last one stands for; 0 for an ordinary row."""
     children: tuple[SizeRow, ...] = ()
+    owner: Owner = _NO_OWNER
+    chip: Chip | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +148,14 @@ class ChangeRow:
     inferred: bool = False
     folded: int = 0
     children: tuple[ChangeRow, ...] = ()
+    owner: Owner = _NO_OWNER
+    chip_before: Chip | None = None
+    chip_after: Chip | None = None
+    renamed_from: str = ""
+    renamed_to: str = ""
+    """The name of the row that has the same symbol in the other build."""
+    weight: int = 0
+    """What it is ranked by. 0 where only padding with no bytes in the file changed."""
 
     @property
     def delta(self) -> Size:
@@ -114,3 +175,8 @@ class Comparison:
     explained: tuple[float | None, float | None]
     notes: tuple[str, ...]
     breakdown: Callable[[], Breakdown] = field(compare=False)
+
+    @property
+    def largest(self) -> ChangeRow | None:
+        """The row to name in a headline, if any deserves that."""
+        return next((row for row in self.rows if row.weight and not row.folded), None)

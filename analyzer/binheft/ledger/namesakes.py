@@ -1,0 +1,151 @@
+"""Owners that share a name: which are one thing, which is which in two builds, how each is shown.
+
+Owners come as Labels with a row for each. In a comparison, `earlier` marks those of one build.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from binheft.ledger.layers import SYMBOL_KINDS
+from binheft.model.arrays import (
+    Bools,
+    Hashes,
+    Ints,
+    among,
+    factorize,
+    ints,
+    ordinals_of,
+    repeated,
+    sum_by,
+    zeros,
+)
+from binheft.model.ledger import Labels, Ledger
+from binheft.model.names import Names, combined_hashes
+from binheft.model.owners import Owner
+
+# How many of a path's last parts are tried, to tell x/util.c from y/util.c in another checkout.
+_TAIL_DEPTHS = (1, 2, 3, 5)
+
+
+class Extents(NamedTuple):
+    """The bytes of each owner once loaded."""
+
+    own: Ints
+    """Of a symbol itself."""
+    charged: Ints
+    """With the literals and table entries that it pays for."""
+
+    @staticmethod
+    def of(ledger: Ledger, labels: Labels) -> "Extents":
+        columns = ledger.vm * among(ledger.kinds, SYMBOL_KINDS), ledger.vm
+        return Extents(*(sum_by(labels.codes, own, len(labels.names)) for own in columns))
+
+
+def identities(
+    owners: Labels, name: Ints, earlier: Bools, extents: Callable[[], Extents], unordered: Bools
+) -> Ints:
+    """A number for each owner, which those of one `name` share when they are the same thing.
+
+    A name that each build has once is one thing wherever it lives, so a move is no change.
+    The ordinals of `unordered` owners say nothing about which is which.
+    """
+    identity = np.zeros(len(name), np.int64)
+    twice = np.bincount(name * 2 + earlier, minlength=2 * len(name)) > 1
+    rows = np.flatnonzero((twice[::2] | twice[1::2])[name])
+    own = owners.owners(rows)
+    blank = Names.blank(len(rows))
+    scopes, members = own.scopes or blank, (own.members or blank).hashes()
+    ordinals = zeros(len(rows)) if own.ordinals is None else own.ordinals
+    keys = combined_hashes(name[rows], earlier[rows], scopes.hashes(), members, ordinals)
+    thing, first = factorize(keys)
+
+    # From here on there is one entry for each thing, in the order of their ordinals.
+    order = np.lexsort((rows[first], ordinals[first]))
+    thing, first = np.argsort(order)[thing], first[order]
+    name, earlier, unordered = name[rows[first]], earlier[rows[first]], unordered[rows[first]]
+    scopes, members = scopes.take(first), members[first]
+
+    pairs = Pairs(earlier)
+    pairs.join_lone(combined_hashes(name))
+    for depth in _TAIL_DEPTHS:
+        pairs.join_lone(combined_hashes(name, members, scopes.path_tails(depth).hashes()))
+    home = combined_hashes(name, members, scopes.path_tails(1).hashes())
+    doubtful = (unordered | ~pairs.balanced(home)) & pairs.free
+    if (doubtful & earlier).any():
+        size, charged = (sum_by(thing, column[rows], len(first)) for column in extents())
+        pairs.join_in_order(combined_hashes(home, size, charged), doubtful)
+        pairs.join_in_order(combined_hashes(home, size), doubtful)
+    pairs.join_in_order(home)
+    identity[rows] = 1 + pairs.shared_numbers()[thing]
+    return identity
+
+
+class Pairs:
+    """Matches the items of an earlier build with those of a later one, by one key after another."""
+
+    def __init__(self, earlier: Bools) -> None:
+        self._earlier = earlier
+        self.partner = np.arange(len(earlier))
+        """An item that has none is its own."""
+
+    @property
+    def free(self) -> Bools:
+        return np.equal(self.partner, np.arange(len(self.partner)))
+
+    def shared_numbers(self) -> Ints:
+        """A number for each item, which only its partner has too."""
+        return np.minimum(self.partner, np.arange(len(self.partner)))
+
+    def balanced(self, keys: Hashes) -> Bools:
+        """Whether the two builds have equally many free items with each item's key."""
+        code = factorize(keys)[0]
+        return np.equal(np.bincount(code, np.where(self._earlier, -1, 1) * self.free)[code], 0)
+
+    def join_lone(self, keys: Hashes, eligible: Bools | bool = True) -> None:
+        """Pair free items whose key no other free item of their build has."""
+        old, new = (own[~repeated(keys[own])] for own in self._sides(eligible))
+        self._join(old, keys[old], new, keys[new])
+
+    def join_in_order(self, keys: Hashes, eligible: Bools | bool = True) -> None:
+        """Pair the first free item of each build that has a key, then the second, and so on."""
+        old, new = self._sides(eligible)
+        old_keys, new_keys = (combined_hashes(keys[i], ordinals_of(keys[i])) for i in (old, new))
+        self._join(old, old_keys, new, new_keys)
+
+    def _sides(self, eligible: Bools | bool) -> tuple[Ints, Ints]:
+        free = self.free & eligible
+        return np.flatnonzero(free & self._earlier), np.flatnonzero(free & ~self._earlier)
+
+    def _join(self, old: Ints, old_keys: Hashes, new: Ints, new_keys: Hashes) -> None:
+        in_new, in_old = among(old_keys, new_keys), among(new_keys, old_keys)
+        old = old[in_new][np.argsort(old_keys[in_new])]
+        new = new[in_old][np.argsort(new_keys[in_old])]
+        self.partner[old], self.partner[new] = ints(new), ints(old)
+
+
+def qualifiers(namesakes: Sequence[Owner]) -> list[str]:
+    """What to put after their common name so that no two read alike: ` (x/util.c)`, ` #2`."""
+    scopes = _shortest_tails({owner.scope for owner in namesakes})
+    members = Counter(scope for scope, _ in {(owner.scope, owner.member) for owner in namesakes})
+    uses, texts = Counter[str](), [""] * len(namesakes)
+    for index, owner in sorted(enumerate(namesakes), key=lambda entry: entry[1].ordinal):
+        parts = (scopes[owner.scope], owner.member * (members[owner.scope] > 1))
+        home = ", ".join(dict.fromkeys(filter(None, parts)))
+        uses[home] += 1
+        texts[index] = f" ({home})" * bool(home) + f" #{uses[home]}" * (uses[home] > 1)
+    return texts
+
+
+def _shortest_tails(paths: set[str]) -> dict[str, str]:
+    """For each path, the fewest of its last parts that no other path ends with."""
+    shortest: dict[str, str] = {}
+    depth = 0
+    while left := paths - shortest.keys():
+        depth += 1
+        tails = {path: "/".join(path.split("/")[-depth:]) for path in left}
+        uses = Counter(tails.values())
+        shortest |= {path: tail for path, tail in tails.items() if uses[tail] == 1 or tail == path}
+    return shortest
