@@ -20,7 +20,6 @@ from binheft.graph.program import LinkOptions
 from binheft.insights.savings import find_savings
 from binheft.insights.strings import compare_strings, list_strings
 from binheft.insights.why import explain
-from binheft.ledger.analysis import EXPLAIN
 from binheft.ledger.comparison import compare_ledgers
 from binheft.ledger.load import load_ledger, load_pair
 from binheft.ledger.selection import checked_query
@@ -29,7 +28,7 @@ from binheft.memory.comparison import compare_measurements
 from binheft.memory.measure import measure
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.memory import MEMORY_VIEWS, Measurement, MemoryOptions, Subject
-from binheft.model.size import Companions
+from binheft.model.size import Companions, Explain, Needs
 from binheft.reports.document import Document
 from binheft.reports.pages.compare import compare_page
 from binheft.reports.pages.gate import gate_page
@@ -59,7 +58,7 @@ def size(
     """Where a binary's bytes are: a column for each outer view, then `name`, `file` and `vm`."""
     query = checked_query(_words(by), _words(only), match, 0)
     companions = Companions(_path(debug_file), _path(map_file), arch)
-    ledger = load_ledger(Path(file), companions, (*query.by, EXPLAIN))
+    ledger = load_ledger(Path(file), companions, Needs(query.by, Explain.YES))
     return _frame(size_page(size_result(ledger, query)))
 
 
@@ -77,7 +76,7 @@ def compare(
     """The rows that differ between two builds, largest change first."""
     query = checked_query(_words(by), _words(only), match, 0)
     old, new = (Companions(_path(debug_files[i]), _path(map_files[i]), arch) for i in (0, 1))
-    pair = load_pair(Path(before), Path(after), new, (*query.by, EXPLAIN), old)
+    pair = load_pair(Path(before), Path(after), new, Needs(query.by, Explain.YES), old)
     return _frame(compare_page(compare_ledgers(*pair, query)))
 
 

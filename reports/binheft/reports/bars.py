@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from binheft.model.folding import folded
 from binheft.reports.document import BarChart, Chart, Series, Waterfall
 from binheft.reports.text import format_figure, printable, told_apart
 
@@ -89,10 +90,7 @@ def _side_by_side(chart: BarChart) -> Bars:
 
 
 def _end_to_end(chart: Waterfall) -> Bars:
-    steps = list(chart.steps)
-    if len(steps) > MOST_ROWS:
-        rest = steps[MOST_ROWS - 1 :]
-        steps[MOST_ROWS - 1 :] = [(f"[{len(rest):,} others]", sum(size for _, size in rest))]
+    steps = folded(chart.steps, MOST_ROWS - 1, lambda name, rest: (name, sum(n for _, n in rest)))
     levels = list(accumulate((size for _, size in steps), initial=chart.before or 0))
 
     def step(name: str, size: int, level: int) -> BarRow:

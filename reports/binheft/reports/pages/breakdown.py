@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from binheft.model import size
 from binheft.model.size import Breakdown, ChangeRow, SizeRow
 from binheft.reports.document import Cell, Explorer, Glossary, Leaves, Level, Measure
 
@@ -23,6 +24,14 @@ METRIC_TITLES = {
     "other": "Headers and other",
 }
 HEADLINE_METRICS = ("file", "vm", "code", "rodata", "global_data")
+
+# Only firmware has the first two, and opens with them.
+_EXPLORED = {
+    size.Measure.FLASH: "Flash",
+    size.Measure.RAM: "RAM",
+    size.Measure.FILE: "File",
+    size.Measure.VM: "Address space",
+}
 
 INFERRED_NOTE = "~ marks a size that is partly inferred, from the gap to the next thing known."
 GLOSSARY = Glossary(
@@ -66,10 +75,14 @@ def explorer(title: str, breakdown: Callable[[], Breakdown]) -> Explorer:
     def leaves() -> Leaves:
         found = breakdown()
         levels = zip(found.views, found.names, found.codes, strict=True)
-        *earlier, file, vm = found.sizes
         return Leaves(
             [Level(view.capitalize(), names, codes) for view, names, codes in levels],
-            [Measure("File", file, *earlier[:1]), Measure("Address space", vm, *earlier[1:])],
+            [
+                Measure(title, found.after[measure], found.before.get(measure))
+                for measure, title in _EXPLORED.items()
+                if measure in found.after
+            ],
+            found.inferred,
         )
 
     return Explorer(title, leaves)
