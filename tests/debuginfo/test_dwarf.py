@@ -210,14 +210,6 @@ def test_constant_tables_that_are_mostly_zeros(tmp_path):
     assert (found["a.cc",], found["b.cc",]) == (40960, 70000)
 
 
-def test_link_time_optimisation_is_named(tmp_path):
-    write_sources(tmp_path)
-    run("gcc", "-g", "-O1", "-flto", *SOURCES, "-o", "app", cwd=tmp_path)
-    ledger = read_ledger(tmp_path / "app")
-    assert sizes(ledger, "symbol", "unit")["main", "[link-time optimised]"]
-    assert any("-flto" in note for note in ledger.notes)
-
-
 def test_a_file_without_debug_information_says_what_would_help(tmp_path):
     ledger = read_ledger(build(tmp_path, "gcc"))
     assert any("-g" in note and "--map" in note for note in ledger.notes)

@@ -1,6 +1,6 @@
 """What an image's debug files and map add to it. Readers are imported on use, to start fast."""
 
-import struct
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from binheft.debuginfo.choose import DebugFile, find_debug_file, given_debug_file
 from binheft.debuginfo.dwarf.sections import DwarfSections, TooLargeError
+from binheft.debuginfo.file_symbols import namesakes
 from binheft.debuginfo.locate import names_pdb
 from binheft.debuginfo.merge import merge_origins
 from binheft.debuginfo.paths import LINK_TIME_UNIT, file_name
@@ -17,25 +18,49 @@ from binheft.model.arrays import NOWHERE, Hashes, among
 from binheft.model.debug import DebugInfo
 from binheft.model.errors import BinheftError, MalformedError
 from binheft.model.image import Image
+from binheft.model.platforms import Format
+from binheft.model.sections import Class
 from binheft.model.size import Companions
 from binheft.model.symbols import SymbolFlag, Symbols
 
-_MAP_FLAGS = {"PE": "/MAP or -Wl,-Map=FILE", "Mach-O": "-Wl,-map,FILE", "ELF": "-Wl,-Map=FILE"}
+_MAP_FLAGS = {
+    Format.PE: "/MAP or -Wl,-Map=FILE",
+    Format.MACHO: "-Wl,-map,FILE",
+    Format.ELF: "-Wl,-Map=FILE",
+}
+_WRITTEN_VIEWS = frozenset(("inlined", "source", "author"))
+_NO_LINES = "there is no DWARF or PDB. Build with -g or /Z7, or give --debug-file"
+# Up to here, units take a small part of the time of a view that only needs symbols.
+_QUICK_DWARF = 32 << 20
 
 
-def read_debug_info(image: Image, path: Path, companions: Companions, units: bool) -> DebugInfo:
-    """What is known about `image` beyond its own tables. Without `units`, DWARF is not read."""
-    if not image.linked:
-        return _of_objects(image, path, companions, units)
+def read_debug_info(
+    image: Image, path: Path, companions: Companions, units: bool, views: Collection[str] = ()
+) -> DebugInfo:
+    """What is known about `image` beyond its own tables. DWARF is read only as far as needed."""
+    written = _WRITTEN_VIEWS.intersection(views)
     debug_file = None
-    if companions.debug_file:
-        debug_file = given_debug_file(image, path, companions.debug_file)
-    elif names_pdb(image) or image.stripped or (units and "info" not in DwarfSections(image)):
-        debug_file = find_debug_file(image, path)
+    if not image.linked:
+        info = _of_objects(image, path, companions, units)
+    else:
+        lacks_dwarf = (units or written) and "info" not in DwarfSections(image)
+        if companions.debug_file:
+            debug_file = given_debug_file(image, path, companions.debug_file)
+        elif names_pdb(image) or image.stripped or lacks_dwarf:
+            debug_file = find_debug_file(image, path)
+        info = _of_linked(image, path, debug_file, companions, units)
+    if written:
+        _add_written(info, image, debug_file or DebugFile(path, image), written)
+    return info
+
+
+def _of_linked(
+    image: Image, path: Path, debug_file: DebugFile | None, companions: Companions, units: bool
+) -> DebugInfo:
     info = _read_debug_file(image, path, debug_file, units)
-    if units and not info.origins and image.format == "Mach-O":
+    if units and not info.origins and image.format == Format.MACHO:
         _add_debug_map(info, image)
-    elif units and image.format == "Mach-O":
+    elif units and image.format == Format.MACHO:
         _add_libraries(info, image)
     if companions.map_file:
         _add_map(info, image, path, companions.map_file)
@@ -71,41 +96,67 @@ def _read_debug_file(image: Image, binary: Path, found: DebugFile | None, units:
         if found:
             info.symbols = symbols_in(image, content)
             info.sources.append(
-                f"{'dSYM' if image.format == 'Mach-O' else 'debug file'} {path.name}"
+                f"{'dSYM' if image.format == Format.MACHO else 'debug file'} {path.name}"
             )
             if not is_provable(image, content):
                 info.notes.append(
                     f"The binary has no build id or debug link, so {path.name} was matched by the "
                     "sizes of its sections only."
                 )
-        if units:
-            _add_dwarf(info, image, DwarfSections(content), path)
+        dwarf = DwarfSections(content)
+        symbols = info.symbols if len(info.symbols) else image.symbols
+        # Only their units tell apart the statics of `x/util.c` and `y/util.c`.
+        if "info" in dwarf and (
+            units or (dwarf.stored_size("info") <= _QUICK_DWARF and namesakes(symbols).any())
+        ):
+            _add_dwarf(info, image, dwarf, symbols, path)
     return info
 
 
-def _add_dwarf(info: DebugInfo, image: Image, dwarf: DwarfSections, path: Path) -> None:
-    if "info" not in dwarf:
-        return
+def _add_dwarf(
+    info: DebugInfo, image: Image, dwarf: DwarfSections, symbols: Symbols, path: Path
+) -> None:
     from binheft.debuginfo.dwarf.origins import dwarf_origins
 
     try:
-        origins = dwarf_origins(image, dwarf, info.symbols if len(info.symbols) else image.symbols)
+        origins = dwarf_origins(image, dwarf, symbols)
     except TooLargeError as error:
         raise BinheftError(f"{path}: {error}") from error
-    except (MalformedError, IndexError, OverflowError, ValueError, struct.error) as error:
-        known = isinstance(error, MalformedError)
-        cause = (
-            str(error).removeprefix("damaged: ") if known else "its tables contradict each other"
-        )
+    except MalformedError as error:
+        cause = str(error).removeprefix("damaged: ")
         info.notes.append(f"The DWARF in {path.name} is damaged and was not used: {cause}.")
         return
     if len(origins.position):
         info.origins.append(origins)
         info.sources.append("DWARF")
-    if LINK_TIME_UNIT in origins.units:
+    mixed = [index for index, unit in enumerate(origins.units) if unit == LINK_TIME_UNIT]
+    if image.sections.in_class(origins.position[among(origins.origin, mixed)], Class.CODE).any():
         info.notes.append(
-            f"gcc's link-time optimisation mixes source files, so its output is {LINK_TIME_UNIT}. "
-            "Build without -flto to see each file."
+            "The DWARF does not lead back from gcc's link-time optimisation to the source files, "
+            f"so that code is {LINK_TIME_UNIT}. Compile each file with -g, and do not run dwz."
+        )
+
+
+def _add_written(info: DebugInfo, image: Image, found: DebugFile, views: Collection[str]) -> None:
+    dwarf = found.content if isinstance(found.content, Image) else None
+    if dwarf and "info" not in DwarfSections(dwarf):
+        is_object = not image.linked and len(image.sections.named(".debug$S"))
+        reason = "CodeView objects must be linked first" if is_object else _NO_LINES
+    elif not dwarf and not info.origins:
+        reason = "the PDB could not be used"
+    else:
+        from binheft.debuginfo.inlines.read import read_written
+        from binheft.debuginfo.inlines.symcache import UnreadableError
+
+        try:
+            info.views = read_written(image, dwarf, found.path, views)
+            return
+        except (UnreadableError, MalformedError, TooLargeError) as error:
+            reason = str(error)
+    # Causes say for themselves what they lack, where it matters to them.
+    if reason != _NO_LINES or "author" not in views:
+        info.notes.append(
+            f"Inlined code counts toward the function and file that it landed in: {reason}."
         )
 
 
@@ -136,6 +187,7 @@ def _add_map(info: DebugInfo, image: Image, binary: Path, path: Path) -> None:
     with reading(path):
         listed = read_map(image, binary, path)
     info.sources += listed.sources
+    info.regions = listed.regions
     if image.stripped and not len(info.symbols):
         named = image.symbols.position[~image.symbols.has(SymbolFlag.LABEL)]
         # Maps give demangled names, which would pass for aliases of the exports.
@@ -175,7 +227,7 @@ def _advice(
             "--debug-file, for the names of symbols and source files."
         ]
     if units and not info.origins:
-        flags = "/Z7 and /DEBUG, or -g" if image.format == "PE" else "-g"
+        flags = "/Z7 and /DEBUG, or -g" if image.format == Format.PE else "-g"
         return [
             f"No debug information names the source files. Build with {flags}, give a debug file "
             f"with --debug-file, or link with {map_flag} and give that file with --map."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from binheft.debuginfo.paths import file_name
 from binheft.model.image import Image
+from binheft.model.platforms import Format
 
 _SYSTEM_FOLDER = Path("usr/lib/debug")
 
@@ -22,13 +23,15 @@ def has_debuglink(image: Image) -> bool:
 
 
 def names_pdb(image: Image) -> bool:
-    return image.format == "PE" and bool(image.debug_link.path) and not has_debuglink(image)
+    return image.format == Format.PE and bool(image.debug_link.path) and not has_debuglink(image)
 
 
 def candidates(image: Image, binary: Path, folder: Path | None = None) -> Iterator[Candidate]:
     """The files that exist, in `folder` if the user chose one."""
     folders = [folder] if folder else list(dict.fromkeys([binary.parent, binary.resolve().parent]))
-    finder = _pdbs if names_pdb(image) else _bundles if image.format == "Mach-O" else _linked_files
+    finder = (
+        _pdbs if names_pdb(image) else _bundles if image.format == Format.MACHO else _linked_files
+    )
     seen = {binary.resolve()}
     for candidate in finder(image, binary, folders):
         if os.path.isfile(candidate.path) and candidate.path.resolve() not in seen:

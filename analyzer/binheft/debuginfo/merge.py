@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from binheft.debuginfo.paths import LINK_TIME_UNIT
 from binheft.debuginfo.spans import Spans
-from binheft.model.arrays import NOWHERE, Ints, containing, factorize, filled, ints, sum_by
+from binheft.debuginfo.votes import most_voted
+from binheft.model.arrays import NOWHERE, Ints, containing, ints, sum_by
 from binheft.model.debug import Origins
 from binheft.model.sections import Class, Sections
 
@@ -14,7 +16,7 @@ def merge_origins(sections: Sections, objects: Origins, sources: Origins) -> lis
     """The map's exact pieces, named by their source; the sources, with their library.
 
     An object takes the name of the unit that most of its code is from. One that has no such unit,
-    as the output of link-time optimisation has not, comes after `sources`.
+    and the output of link-time optimisation, come after `sources`.
     """
     pieces = Spans(objects.position, objects.size, objects.origin)
     piece = containing(pieces.start, pieces.end, sources.position)
@@ -29,8 +31,10 @@ def merge_origins(sections: Sections, objects: Origins, sources: Origins) -> lis
     # A unit's range may span all of its object's pieces. Each variable counts as one byte.
     votes = np.where(code[owner] > 0, (sources.size * is_code(sources.position))[inside], 1)
     total = np.where(code > 0, code, sum_by(owner, votes, len(code)))
-    source_of = _most_voted(owner, unit, votes, total // 2)
-    object_of = _most_voted(unit, owner, votes, filled(len(sources.units), 0))
+    source_of = most_voted(owner, unit, len(code), votes, total // 2)
+    link_time = np.array([name == LINK_TIME_UNIT for name in objects.units], bool)
+    source_of[link_time] = NOWHERE
+    object_of = most_voted(unit, owner, len(sources.units), votes)
 
     units = [
         sources.units[source] if source >= 0 else name
@@ -41,20 +45,9 @@ def merge_origins(sections: Sections, objects: Origins, sources: Origins) -> lis
         for index, library in zip(object_of, sources.libraries, strict=True)
     ]
     mixed = (source_of == NOWHERE) & (sum_by(owner, votes, len(code)) > total // 2)
-    last = mixed[pieces.owner]
+    last = (mixed | link_time)[pieces.owner]
     first, later = (
         pieces.take(rows).origins(units, objects.libraries, objects.exact_pieces)
         for rows in (~last, last)
     )
     return [first, replace(sources, libraries=libraries), later]
-
-
-def _most_voted(voter: Ints, choice: Ints, votes: Ints, quorum: Ints) -> Ints:
-    """For each voter, the choice with the most votes if they exceed its quorum, else NOWHERE."""
-    codes, first = factorize(voter * (choice.max(initial=0) + 1) + choice)
-    sums = sum_by(codes, votes, len(first))
-    order = np.argsort(sums, kind="stable")
-    order = order[sums[order] > quorum[voter[first[order]]]]
-    winner = filled(len(quorum), NOWHERE)
-    winner[voter[first[order]]] = choice[first[order]]
-    return winner

@@ -37,7 +37,7 @@ def member_sources(image: Image) -> DebugInfo:
                 source = _built_from(image, types.get(member, ints()))
                 name = image.members.text(member) if member >= 0 else ""
                 source = source or _listed_source(image.contents(symbols[member][0]), name)
-        except (MalformedError, IndexError, ValueError, OverflowError, struct.error):
+        except MalformedError:
             source, damaged = "", damaged + 1
         if source:
             sources[member] = source

@@ -13,6 +13,18 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _MEMBER = re.compile(r"(.+?\.(?:a|lib|rlib|lo))\((.+)\)|([^()]+)\(([^()]+)\)", re.I)
 # rustc names a unit after the crate's root file and a hash that changes with every build.
 _RUST_CODEGEN_UNIT = "/@/"
+# What linkers call the objects that they compile: GNU's, lld's, Apple's and MSVC's.
+_LINK_TIME_OBJECT = re.compile(
+    r"\.ltrans\d+(?:\.ltrans)?\.o$|(?:^|[/.])lto\.(?:\d+\.)?(?:o|obj|tmp)$|lto-llvm-\w+\.o$"
+    r"|(?:^|/)(?:ld-temp\.o|<artificial>)$"
+)
+_THIRD_PARTY = re.compile(
+    r"^/usr/(?:local/)?(?:include|lib|lib64|share|[\w]+-[\w-]+/include)/|/include/c\+\+/"
+    r"|/lib/(?:gcc|gcc-cross|clang|zig|rustlib)/|/lib/libc(?:xx)?/include/|\.sdk/|/sysroot/"
+    r"|^/rustc/|^/rust/deps/|/\.?cargo/(?:registry|git)/|/\.conan2?/|/vcpkg(?:_installed)?/"
+    r"|/Microsoft Visual Studio/|/Windows Kits/",
+    re.I,
+)
 
 
 def clean_path(name: str, folder: str = "") -> str:
@@ -40,7 +52,16 @@ def object_and_library(path: str) -> tuple[str, str]:
     if match := _MEMBER.fullmatch(path):
         library, member = match[1] or match[3], match[2] or match[4]
         return member_unit(library, member), file_name(library)
-    return clean_path(path), ""
+    return LINK_TIME_UNIT if is_link_time_object(path) else clean_path(path), ""
+
+
+def is_link_time_object(path: str) -> bool:
+    return bool(_LINK_TIME_OBJECT.search(path.replace("\\", "/")))
+
+
+def is_third_party(path: str) -> bool:
+    """Whether a source file came with the toolchain or a package manager."""
+    return bool(_THIRD_PARTY.search(path))
 
 
 def main_source(files: Iterable[str], output: str) -> str:

@@ -9,7 +9,8 @@ from binheft.debuginfo.locate import has_debuglink, names_pdb
 from binheft.files import release
 from binheft.model.arrays import NOWHERE, Bytes, filled, pick
 from binheft.model.image import Image
-from binheft.model.sections import Class
+from binheft.model.platforms import Architecture, Format
+from binheft.model.sections import STORED_PROGRAM, Class
 from binheft.model.symbols import Symbols
 
 _CHUNK = 1 << 24
@@ -24,7 +25,7 @@ def mismatch(image: Image, debug: Image) -> str:
         return "it is an object file; .dwo and .dwp files are not needed"
     ours, theirs = image.debug_link, debug.debug_link
     if ours.identity and theirs.identity:
-        what = "UUID" if image.format == "Mach-O" else "build id"
+        what = "UUID" if image.format == Format.MACHO else "build id"
         differs = f"its {what} is {theirs.identity.hex()} and the binary's is {ours.identity.hex()}"
         return differs if ours.identity != theirs.identity else ""
     if _is_unstripped_copy(image, debug):
@@ -75,7 +76,7 @@ def _is_unstripped_copy(image: Image, debug: Image) -> bool:
     ours = [
         (key, row)
         for key, row in _layout(image).items()
-        if image.sections.classes[row] <= Class.DATA
+        if image.sections.classes[row] in STORED_PROGRAM
     ]
     return bool(ours) and all(
         key in theirs and np.array_equal(image.contents(row), debug.contents(theirs[key]))
@@ -95,7 +96,7 @@ def symbols_in(image: Image, debug: Image) -> Symbols:
     section = sections.index_of(symbols.position)
     moved = pick(start, section) + symbols.position - sections.start[section]
     position = np.where(pick(start, section) != NOWHERE, moved, position)
-    if image.architecture == "ppc64":
+    if image.architecture == Architecture.PPC64:
         from binheft.formats.elf.image import ElfImage
 
         # A debug file's .opd is empty, so only the binary says where these symbols' code is.

@@ -16,6 +16,7 @@ def build_pair(span: str, settings: Settings) -> tuple[Ledger, Ledger, BuiltPair
     with bench.stage() as stage:
         old, new = (stage.binaries(revision, bench.runs) for revision in (before, after))
         measurements = bench.measure(stage, before, after) if bench.runs else []
+    notes += stage.notes
     if reason := next((each.not_run for each in measurements if each.not_run), None):
         notes.append(f"Memory and time were not measured: {reason.rstrip('.')}.")
     elif measurements:

@@ -74,7 +74,7 @@ def follow(span: str, metric: str, most_builds: int, settings: Settings) -> Hist
     )
     changes = frame.reset_index().query("moved")["delta"]
     movers = changes.abs().sort_values(ascending=False, kind="stable").index.tolist()
-    notes = [reading.error for reading in readings if reading.error]
+    notes = [*stage.notes, *(reading.error for reading in readings if reading.error)]
     if count < len(line):
         notes.append(
             f"{count} of {len(line):,} revisions were built, evenly spaced. Follow a shorter "

@@ -1,20 +1,37 @@
-"""The compile unit and library of each attributed range."""
+"""The compile unit, library and compiler of each attributed range."""
 
+import posixpath
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from binheft.debuginfo.file_symbols import lists_every_file, namesakes
+from binheft.debuginfo.paths import LINK_TIME_UNIT, LINKER, file_name, is_link_time_object
+from binheft.ledger.identity import member_labels
 from binheft.ledger.layers import Attribution
 from binheft.ledger.painting import Canvas
-from binheft.model.arrays import NOWHERE, Ints, containing, filled, ints, joined, pick, shifted
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Ints,
+    containing,
+    filled,
+    ints,
+    joined,
+    pick,
+    shifted,
+)
 from binheft.model.debug import DebugInfo, Origins
 from binheft.model.image import Image, Kind
 from binheft.model.ledger import Labels
 from binheft.model.names import Names
+from binheft.model.owners import Role
 from binheft.model.sections import Class
 from binheft.model.symbols import Symbols
 
-_LINKER = "[linker]"
+LINKED_DIRECTLY = "[linked directly]"
+_UNOWNED = "[headers and padding]"
 
 
 def origin_edges(debug: DebugInfo) -> Ints:
@@ -33,21 +50,39 @@ def origin_labels(
         for own, codes in found
         if own.exact_pieces or any(own.libraries)
     ]
-    if image.linked and not found:
-        units.append(Labels(_static_file(symbols, ranges), symbols.scope))
-    elif not image.linked:
+    if not image.linked:
         member = image.sections.member[ranges.section]
-        units.append(Labels(member, image.members))
+        units.append(replace(member_labels(image, ranges.section), codes=member))
         libraries = [Labels(np.minimum(member, 0), Names.of([path.name]))]
+    elif not found and lists_every_file(image, symbols):
+        units.append(_static_files(symbols, ranges))
+    # What no unit could own, such as headers, is told apart from what one does but we cannot see.
+    unowned = image.sections.of_class(Class.OTHER)[ranges.section] | (ranges.kind == Kind.PADDING)
+    unit = _first_known(ranges, units, "[unknown unit]", unowned)
     return {
-        "unit": _first_known(image, ranges, units, "[unknown unit]"),
-        "library": _first_known(image, ranges, libraries, "[unknown library]"),
+        "unit": unit,
+        "library": _first_known(ranges, libraries, "[unknown library]", unowned),
+        "producer": _producers(debug, unit),
     }
+
+
+def symbol_scopes(debug: DebugInfo, symbols: Symbols) -> Names:
+    """The file of each static, with its unit's folder where two would be alike without it."""
+    rows = np.flatnonzero(namesakes(symbols)) if debug.origins else ints()
+    scopes = symbols.scope.take(rows).texts()
+    for origins in reversed(debug.origins) if len(rows) else ():
+        order = np.argsort(origins.position, kind="stable")
+        start, size = origins.position[order], origins.size[order].clip(1)
+        units = pick(origins.origin[order], containing(start, start + size, symbols.position[rows]))
+        for index, unit in enumerate(units.tolist()):
+            if unit != NOWHERE and (folder := posixpath.dirname(origins.units[unit])):
+                scopes[index] = f"{folder}/{file_name(scopes[index])}"
+    return symbols.scope.replaced(rows, Names.of(scopes))
 
 
 def _library_names(origins: Origins) -> list[str]:
     return [
-        library or (_LINKER if unit == _LINKER else "[linked directly]")
+        library or (LINKER if unit == LINKER else LINKED_DIRECTLY)
         for unit, library in zip(origins.units, origins.libraries, strict=True)
     ]
 
@@ -59,9 +94,7 @@ def _origin_of(image: Image, ranges: Attribution, origins: Origins) -> Ints:
     points = np.flatnonzero(origins.size == 0)
     if len(points):
         # A point stands for the whole symbol at it, which may have been cut into several ranges.
-        holder = containing(
-            ranges.position, ranges.position + ranges.size, origins.position[points]
-        )
+        holder = ranges.at(origins.position[points])
         points, holder = points[holder >= 0][::-1], holder[holder >= 0][::-1]
         symbol = ranges.symbol
         of_symbol = filled(len(ranges.names) + 1, NOWHERE)
@@ -72,26 +105,37 @@ def _origin_of(image: Image, ranges: Attribution, origins: Origins) -> Ints:
     return origin
 
 
-def _static_file(symbols: Symbols, ranges: Attribution) -> Ints:
+def _static_files(symbols: Symbols, ranges: Attribution) -> Labels:
     """Without debug information, a static symbol still says which file it is from."""
-    symbol = ranges.symbol
-    return np.where(pick(symbols.scope.lengths, symbol) > 0, symbol, NOWHERE)
+    rows = np.flatnonzero(symbols.scope.lengths > 0)
+    codes, files = symbols.scope.take(rows).unique()
+    file = filled(len(symbols), NOWHERE)
+    file[rows] = codes
+    names = (LINK_TIME_UNIT if is_link_time_object(name) else name for name in files.texts())
+    return Labels(pick(file, ranges.symbol), Names.of(names))
 
 
-def _first_known(image: Image, ranges: Attribution, sources: list[Labels], unknown: str) -> Labels:
+def _first_known(
+    ranges: Attribution, sources: list[Labels], unknown: str, unowned: Bools
+) -> Labels:
     """Each range goes to the first source that knows it, or else where its cause goes."""
-    codes = filled(len(ranges.position), NOWHERE)
-    tables: list[Names] = []
+    codes, count = filled(len(ranges.position), NOWHERE), 0
     for source in sources:
-        codes = np.where(codes >= 0, codes, shifted(source.codes, sum(map(len, tables))))
-        tables.append(source.names)
-    names = Names.concat(tables)
-    weak = np.append(names.equals(_LINKER.encode()), True)
-    inherited = codes[ranges.root]
-    codes = np.where(weak[codes] & (inherited >= 0), inherited, codes)
+        codes = np.where(codes >= 0, codes, shifted(source.codes, count))
+        count += len(source.names)
+    tables = [*sources, Labels(ints(), Names.of([unknown, _UNOWNED]))]
+    labels = Labels.concat([table.take(slice(0)) for table in tables])
+    if sources:
+        weak = np.append(labels.names.equals(LINKER.encode()), True)
+        inherited = codes[ranges.root]
+        codes = np.where(weak[codes] & (inherited >= 0), inherited, codes)
+    labels = replace(labels, codes=np.where(codes >= 0, codes, count + ints(unowned)))
+    return labels.pooling(unknown, _UNOWNED, LINKER, LINKED_DIRECTLY, LINK_TIME_UNIT)
 
-    # What no unit could own, such as headers, is told apart from what one does but we cannot see.
-    classes = image.sections.classes[ranges.section]
-    fallback = len(names) + ints((classes == Class.OTHER) | (ranges.kind == Kind.PADDING))
-    names = Names.concat([names, Names.of([unknown, "[headers and padding]"])])
-    return Labels(np.where(codes >= 0, codes, fallback), names)
+
+def _producers(debug: DebugInfo, units: Labels) -> Labels:
+    known = {unit: text for own in debug.origins for unit, text in own.producers.items()}
+    if not known:
+        return Labels.constant("", len(units.codes), Role.POOL)
+    codes, names = Names.of(known.get(unit, "") for unit in units.names.texts()).unique()
+    return Labels(codes.astype(np.int32)[units.codes], names).pooling("")

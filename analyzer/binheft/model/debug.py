@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from binheft.model.arrays import Ints
 from binheft.model.frozen import frozen
+from binheft.model.ranges import NamedRanges
+from binheft.model.regions import Region
 from binheft.model.symbols import Symbols
 
 
@@ -22,6 +24,8 @@ class Origins:
     """The file name of each unit's static library; empty when linked directly or unknown."""
     exact_pieces: bool = False
     """Each range is one input section, so no symbol runs past its end."""
+    producers: dict[str, str] = field(default_factory=dict)
+    """By unit: its compiler, and the flags that this recorded."""
 
 
 @dataclass
@@ -33,3 +37,7 @@ class DebugInfo:
     sources: list[str] = field(default_factory=list)
     """Where they came from, for the user: `PDB schemas.pdb`."""
     notes: list[str] = field(default_factory=list)
+    views: dict[str, NamedRanges] = field(default_factory=dict)
+    """Of those asked for, the ones that it can give."""
+    regions: tuple[Region, ...] = ()
+    """The linker script's, from a map."""

@@ -11,8 +11,9 @@ from binheft.debuginfo.dwarf.cursor import (
     Cursor,
     Value,
 )
+from binheft.debuginfo.dwarf.entries import At, Attributes
 from binheft.debuginfo.dwarf.sections import DwarfSections
-from binheft.debuginfo.dwarf.units import At, Unit
+from binheft.debuginfo.dwarf.units import Unit
 from binheft.debuginfo.spans import Spans
 from binheft.model.arrays import ints
 
@@ -43,18 +44,31 @@ def address_tables(
 def code_ranges(sections: DwarfSections, units: Sequence[Unit]) -> Spans:
     """By address. Those of code that the linker dropped are still among them."""
     tables = {index: spans for index, _, _, spans in address_tables(sections, units)}
-    parts = list(tables.values())
-    for index, unit in enumerate(units):
-        if index not in tables:
-            bounds = [bound % 2**64 for pair in _declared(sections, unit) for bound in pair]
-            pairs = ints(np.array(bounds, np.uint64))
-            parts.append(Spans.of(pairs[::2], pairs[1::2] - pairs[::2], index))
-    return Spans.concat(parts)
+    declared = [
+        declared_ranges(sections, unit, [unit.attributes], [index])
+        for index, unit in enumerate(units)
+        if index not in tables
+    ]
+    return Spans.concat([*tables.values(), *declared])
 
 
-def _declared(sections: DwarfSections, unit: Unit) -> Iterator[tuple[int, int]]:
-    low, high, ranges = map(unit.attributes.get, (At.LOW_PC, At.HIGH_PC, At.RANGES))
-    base = _address(sections, unit, low) if low else 0
+def declared_ranges(
+    sections: DwarfSections, unit: Unit, entries: Sequence[Attributes], owners: Sequence[int]
+) -> Spans:
+    """By address, the code that each of these entries of the unit says it has."""
+    rows = [
+        (start % 2**64, end % 2**64, owner % 2**64)
+        for entry, owner in zip(entries, owners, strict=True)
+        for start, end in _declared(sections, unit, entry)
+    ]
+    start, end, owner = ints(np.array(rows, np.uint64)).reshape(-1, 3).T
+    return Spans(start, end - start, owner)
+
+
+def _declared(sections: DwarfSections, unit: Unit, entry: Attributes) -> Iterator[tuple[int, int]]:
+    low, high, ranges = map(entry.get, (At.LOW_PC, At.HIGH_PC, At.RANGES))
+    origin = unit.attributes.get(At.LOW_PC) if ranges else low
+    base = _address(sections, unit, origin) if origin else 0
     if ranges and unit.encoding.version >= 5:
         yield from _range_list(sections, unit, ranges, base)
     elif ranges:

@@ -44,6 +44,13 @@ class Encoding:
     address_size: int
 
 
+def usual_width(form: int, encoding: Encoding) -> int:
+    """Of a value that is no block or string. A LEB128 number is taken to be small."""
+    if form in _OFFSET_FORMS or form == FORM_REF_ADDR:
+        return encoding.offset_size
+    return 0 if form == FORM_IMPLICIT_CONST else _WIDTH.get(form, 1)
+
+
 class Cursor(leb128.Cursor):
     def __init__(self, sections: DwarfSections, name: str, at: int = 0) -> None:
         data = sections[name]

@@ -1,20 +1,26 @@
 """A linked image's DWARF as the unit of each range."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from binheft.debuginfo.dwarf.code import code_ranges
+from binheft.debuginfo.dwarf.link_time import Sources
 from binheft.debuginfo.dwarf.scan import RELEASE_EVERY
 from binheft.debuginfo.dwarf.sections import DwarfSections, body_offset
 from binheft.debuginfo.dwarf.tables import DebugBytes
-from binheft.debuginfo.dwarf.units import Unit, read_units, source_path
+from binheft.debuginfo.dwarf.units import Unit, producer, read_units, source_path
 from binheft.debuginfo.dwarf.unlocated import by_file_name, by_value, without_unit
 from binheft.debuginfo.dwarf.variables import indexed_addresses, located_addresses
 from binheft.debuginfo.dwarf.vtables import class_data
+from binheft.debuginfo.file_symbols import lists_every_file
+from binheft.debuginfo.paths import LINK_TIME_UNIT
 from binheft.debuginfo.spans import Spans
 from binheft.files import release
 from binheft.model.arrays import NOWHERE, Ints, among, containing, filled, pick
 from binheft.model.debug import Origins
 from binheft.model.image import Image
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -23,48 +29,61 @@ _DATA = (Class.RODATA, Class.DATA, Class.BSS)
 
 def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origins:
     """`dwarf` and `symbols` are those of `image` or of its separate debug file."""
-    units, names = _named_units(dwarf)
+    units, names, producers = _named_units(dwarf)
     own = DebugBytes(dwarf, units) if dwarf.image is image else None
-    variables, thread_local = [indexed_addresses(dwarf, units)], []
+    sources = Sources(dwarf, units)
+    variables, thread_local, functions = [indexed_addresses(dwarf, units)], [], {}
     released = 0
     for index, unit in enumerate(units):
         entries = dwarf["info"][unit.start : unit.end]
-        addresses, offsets = located_addresses(entries, unit.encoding.address_size, dwarf.order)
-        variables.append(Spans.of(addresses, 0, index))
-        thread_local.append(Spans.of(offsets, 0, index))
+        located = located_addresses(entries, unit.encoding.address_size, dwarf.order)
+        for found, spans in zip((variables, thread_local), located, strict=True):
+            mixed = names[index] == LINK_TIME_UNIT
+            owner = sources.of_variables(unit, entries, spans.owner) if mixed else index
+            spans = Spans.of(spans.start, 0, owner)
+            found.append(spans.take(spans.owner != NOWHERE))
+        if names[index] == LINK_TIME_UNIT and len(traced := sources.code(unit)):
+            functions[index] = traced
         if own:
             own.add(index, entries)
         if unit.end > released + RELEASE_EVERY:
             release(dwarf.image.data)
             released = unit.end
+    code = code_ranges(dwarf, units)
+    code = Spans.concat([code.take(~among(code.owner, list(functions))), *functions.values()])
     parts = [own.spans()] if own else []
-    if image.format == "WebAssembly":
-        parts.append(_function_bodies(image, code_ranges(dwarf, units)))
+    if image.format == Format.WASM:
+        parts.append(_function_bodies(image, code))
     else:
-        parts.append(_code(image, code_ranges(dwarf, units)))
-        parts.append(_data(image.sections, Spans.concat(variables)))
+        parts.append(_code(image, code))
+        parts.append(_data(image.sections, Spans.concat(variables), symbols))
         parts.append(_thread_local(image.sections, Spans.concat(thread_local)))
     spans = Spans.concat(parts).first_at_each_start()
     unlocated = without_unit(symbols, spans)
-    statics = by_file_name(unlocated, names)
+    statics = (
+        by_file_name(unlocated, names) if lists_every_file(image, symbols) else Spans.concat([])
+    )
     unlocated = unlocated.take(~among(unlocated.position, statics.start))
     tables = by_value(image, dwarf, units, unlocated, symbols.position)
     classes = class_data(image, unlocated, symbols.position, spans)
     spans = Spans.concat([spans, statics, tables, classes]).first_at_each_start()
     release(dwarf.image.data)
     named = np.array([bool(name) for name in names], bool)
-    return spans.take(named[spans.owner]).origins(names)
+    origins = spans.take(named[spans.owner]).origins(names)
+    return replace(origins, producers=dict(zip(names, producers, strict=True)))
 
 
-def _named_units(dwarf: DwarfSections) -> tuple[list[Unit], list[str]]:
-    units, names = [], []
+def _named_units(dwarf: DwarfSections) -> tuple[list[Unit], list[str], list[str]]:
+    """Each unit, its source file, and its producer."""
+    units, names, producers = [], [], []
     for unit in read_units(dwarf):
         units.append(unit)
         names.append(source_path(dwarf, unit))
+        producers.append(producer(dwarf, unit))
         # The system maps up to megabytes around each byte read.
         if not len(units) % 16:
             release(dwarf.image.data)
-    return units, names
+    return units, names, producers
 
 
 def _of_class(sections: Sections, positions: Ints, *classes: Class) -> Ints:
@@ -107,9 +126,13 @@ def _function_bodies(image: Image, ranges: Spans) -> Spans:
     return Spans(functions.position[rows], functions.size[rows], ranges.owner[found != NOWHERE])
 
 
-def _data(sections: Sections, variables: Spans) -> Spans:
+def _data(sections: Sections, variables: Spans, symbols: Symbols) -> Spans:
+    """Among code, only a symbol can say that an address is a variable's and not a label's."""
     variables = variables.take(variables.start != 0)
-    positions = _of_class(sections, sections.at_address(variables.start), *_DATA)
+    positions = sections.at_address(variables.start)
+    objects = symbols.position[~symbols.has(SymbolFlag.FUNCTION) & (symbols.size > 0)]
+    is_object = among(positions, objects[sections.in_class(objects, Class.CODE)])
+    positions = np.where(is_object, positions, _of_class(sections, positions, *_DATA))
     return variables.placed(positions, sections)
 
 

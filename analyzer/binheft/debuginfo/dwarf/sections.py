@@ -10,6 +10,7 @@ from binheft.formats.leb128 import Cursor
 from binheft.model.arrays import NOWHERE, Bytes, Ints, ints
 from binheft.model.errors import BinheftError, MalformedError
 from binheft.model.image import Image
+from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import SectionFlag
 from binheft.model.units import format_size
 
@@ -38,7 +39,7 @@ def debug_rows(image: Image) -> Ints:
 
 def body_offset(image: Image, row: int) -> int:
     """A WebAssembly section starts with its id and size, and a custom one with its name too."""
-    if image.format != "WebAssembly":
+    if image.format != Format.WASM:
         return 0
     stored = image.contents(row)
     header = Cursor(stored, 0, len(stored), "a section's header")
@@ -61,22 +62,25 @@ class DwarfSections:
         rows = debug_rows(image) if rows is None else rows
         # An object's type units have sections of their own, ahead of the compile unit's.
         for row, name in zip(rows.tolist(), image.sections.name.take(rows).texts(), strict=True):
-            prefix, _, key = name.partition("debug_")
-            key = "str_offsets" if key == "str_offs" else key
-            self._rows[prefix[1:] + key if prefix in _RELOCATION_PREFIXES else key] = row
+            self._rows[section_key(name)] = row
 
     def __contains__(self, name: str) -> bool:
         return name in self._rows
 
     def __getitem__(self, name: str) -> Bytes:
         """Empty if there is no such section."""
+        if name not in self:
+            return np.zeros(0, np.uint8)
         if name not in self._contents:
-            self._contents[name] = self._read(name) if name in self else np.zeros(0, np.uint8)
+            self._contents[name] = unpacked(self.image, self._rows[name])
         return self._contents[name]
+
+    def stored_size(self, name: str) -> int:
+        return int(self.image.sections.file_size[self._rows[name]])
 
     def position(self, name: str) -> int:
         """Where the section starts in its image. NOWHERE if compressed: offsets mean nothing."""
-        if name not in self or self._compression(self._rows[name]):
+        if name not in self or _compression(self.image, self._rows[name]):
             return NOWHERE
         row = self._rows[name]
         return int(self.image.sections.start[row]) + body_offset(self.image, row)
@@ -97,36 +101,46 @@ class DwarfSections:
         value = struct.Struct(self.order + ("8xQ8x" if wide else "4xI8x"))
         symbols = self.image.contents(self._symbol_table).data
         # MIPS64 stores the symbol first in either byte order.
-        symbol_first = wide and self.order == "<" and "mips" in self.image.architecture.lower()
-        for offset, info, *addend in entry.iter_unpack(
-            table[: entry.size * _LEADING_RELOCATIONS].data
-        ):
+        symbol_first = wide and self.order == "<" and self.image.architecture == Architecture.MIPS
+        count = min(len(table) // entry.size, _LEADING_RELOCATIONS)
+        for offset, info, *addend in entry.iter_unpack(table[: entry.size * count].data):
             symbol = info & 0xFFFFFFFF if symbol_first else info >> (32 if wide else 8)
+            if (symbol + 1) * value.size > len(symbols):
+                raise MalformedError("damaged: a relocation of its debug information has no symbol")
             yield offset, sum(addend) + value.unpack_from(symbols, symbol * value.size)[0]
 
-    def _compression(self, row: int) -> tuple[int, int, int] | None:
-        """The method, the inflated size and the size of the header."""
-        stored = self.image.contents(row)
-        if self.image.sections.flags[row] & SectionFlag.COMPRESSED:
-            header = struct.Struct(
-                self.order + ("I4xQ8x" if self.image.pointer_size == 8 else "II4x")
-            )
-            method, size = header.unpack_from(stored.data)
-            return method, size, header.size
-        if b"zdebug" in self.image.sections.name.raw(row) and stored[:4].tobytes() == b"ZLIB":
-            return _ZLIB, struct.unpack_from(">Q", stored.data, 4)[0], 12
-        return None
 
-    def _read(self, name: str) -> Bytes:
-        row = self._rows[name]
-        stored = self.image.contents(row)
-        if compression := self._compression(row):
-            method, size, header = compression
-            return _inflate(self.image.sections.name.text(row), stored[header:], method, size)
-        if self.image.format == "PE":
-            # The file rounds a PE's sections up with zeros.
-            return stored[: self.image.sections.vm_size[row] or len(stored)]
-        return stored[body_offset(self.image, row) :]
+def section_key(name: str) -> str:
+    """`info` for `.debug_info` in any format's spelling, and `rela.info` for its relocations."""
+    prefix, _, key = name.partition("debug_")
+    key = "str_offsets" if key == "str_offs" else key
+    return prefix[1:] + key if prefix in _RELOCATION_PREFIXES else key
+
+
+def unpacked(image: Image, row: int) -> Bytes:
+    """The contents of a debug section, less the format's wrapping."""
+    stored = image.contents(row)
+    if compression := _compression(image, row):
+        method, size, header = compression
+        return _inflate(image.sections.name.text(row), stored[header:], method, size)
+    if image.format == Format.PE:
+        # The file rounds a PE's sections up with zeros.
+        return stored[: image.sections.vm_size[row] or len(stored)]
+    return stored[body_offset(image, row) :]
+
+
+def _compression(image: Image, row: int) -> tuple[int, int, int] | None:
+    """The method, the inflated size and the size of the header."""
+    stored = image.contents(row)
+    if image.sections.flags[row] & SectionFlag.COMPRESSED:
+        header = struct.Struct(image.byte_order + ("I4xQ8x" if image.pointer_size == 8 else "II4x"))
+        if len(stored) < header.size:
+            raise MalformedError(f"section {image.sections.name.text(row)} lacks its header")
+        method, size = header.unpack_from(stored.data)
+        return method, size, header.size
+    if b"zdebug" in image.sections.name.raw(row) and stored[:4].tobytes() == b"ZLIB":
+        return _ZLIB, int.from_bytes(stored[4:12].tobytes(), "big"), 12
+    return None
 
 
 def _inflate(name: str, stored: Bytes, method: int, size: int) -> Bytes:

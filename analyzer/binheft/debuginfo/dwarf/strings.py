@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from binheft.debuginfo.dwarf.cursor import Cursor
+from binheft.debuginfo.dwarf.entries import At
 from binheft.debuginfo.dwarf.scan import CHUNK, RELEASE_EVERY, words_in
 from binheft.debuginfo.dwarf.sections import DwarfSections
-from binheft.debuginfo.dwarf.units import At, Unit
+from binheft.debuginfo.dwarf.units import Unit
 from binheft.debuginfo.spans import Spans
 from binheft.files import release
 from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, filled, ints, joined, run_starts
+from binheft.model.platforms import Format
 
 _SMALLEST_WINDOW = 1 << 12
 # A miss costs this many hits, so a run survives only where most of its strings are referred to.
@@ -36,7 +38,7 @@ class StringOwners:
         self._sections = sections
         self._next = 0
         self._in_order = not _HASHING_LINKERS.search(sections.image.compiler)
-        self._in_order &= sections.image.format != "WebAssembly"
+        self._in_order &= sections.image.format != Format.WASM
 
     @cached_property
     def _edges(self) -> Ints:

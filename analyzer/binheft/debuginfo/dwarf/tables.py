@@ -2,18 +2,20 @@
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from binheft.debuginfo.dwarf.code import address_tables
 from binheft.debuginfo.dwarf.cursor import Cursor
+from binheft.debuginfo.dwarf.entries import At
 from binheft.debuginfo.dwarf.scan import up_to_next
 from binheft.debuginfo.dwarf.sections import DwarfSections
 from binheft.debuginfo.dwarf.strings import StringOwners
-from binheft.debuginfo.dwarf.units import At, Unit
+from binheft.debuginfo.dwarf.units import Unit
 from binheft.debuginfo.spans import Spans
-from binheft.model.arrays import NOWHERE, Bytes, ints
+from binheft.model.arrays import NOWHERE, Bytes, among, ints
 
 # The attributes by which a unit's first entry points into its own table of each section.
 _POINTERS = {
@@ -40,6 +42,7 @@ class _Tables:
         self._starts = [start for start, _, _ in tables]
         self._ends = [end for _, end, _ in tables]
         self._owner = [NOWHERE] * len(tables)
+        self._shared: list[int] = []
         self._next = 0
 
     def add(self, index: int, unit: Unit, entries: Bytes, abbreviations: Bytes) -> None:
@@ -56,6 +59,8 @@ class _Tables:
         if table < len(self._owner) and self._owner[table] == NOWHERE:
             self._owner[table] = index
             self._next = table + 1
+        elif table < len(self._owner):
+            self._shared.append(table)
 
     def _refers_to_next(self, unit: Unit, entries: Bytes, abbreviations: Bytes) -> bool:
         """gcc gives no base for lists. Tables are in the order of the units that have lists."""
@@ -68,7 +73,7 @@ class _Tables:
 
     def spans(self) -> Spans:
         spans = Spans.of(self._starts, ints(self._ends) - ints(self._starts), self._owner)
-        return spans.take(spans.owner >= 0)
+        return spans.take((spans.owner >= 0) & ~among(np.arange(len(spans)), self._shared))
 
 
 class DebugBytes:
@@ -82,7 +87,10 @@ class DebugBytes:
         if any(At.GNU_ADDR_BASE in unit.attributes for unit in units):
             names = [name for name in names if name != "addr"]
         self._tables = [_Tables(sections, name) for name in names]
-        self._strings = StringOwners(sections) if self._is_plain("str") else None
+        # The units that clang compiles at link time share their tables, so those are no one's.
+        bases = [base for unit in units if (base := unit.number(At.STR_OFFSETS_BASE)) is not None]
+        has_owners = self._is_plain("str") and len(set(bases)) == len(bases)
+        self._strings = StringOwners(sections) if has_owners else None
         self._abbreviations = up_to_next(sections["abbrev"], [u.abbreviations for u in units])
         macros = [unit.number(At.MACROS, At.GNU_MACROS) for unit in units]
         self._macros = up_to_next(sections["macro"], macros)
@@ -107,7 +115,9 @@ class DebugBytes:
             [(start, end, i) for i, start, end, _ in address_tables(self._sections, units)]
         )
         for name, parts in (("abbrev", self._abbreviations), ("macro", self._macros)):
-            found[name] = _between([(part.start, part.stop, i) for i, part in enumerate(parts)])
+            users = Counter(part.start for part in parts if part.stop)
+            own = [(p.start, p.stop, i) for i, p in enumerate(parts) if users[p.start] == 1]
+            found[name] = _between(own)
         if self._strings:
             found["str"] = self._strings.spans()
         return Spans.concat(

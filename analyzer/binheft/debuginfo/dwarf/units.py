@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import IntEnum
 
 from binheft.debuginfo.dwarf.cursor import (
-    FORM_IMPLICIT_CONST,
     FORM_LINE_STRP,
     FORM_STRP,
     STRING_INDEX_FORMS,
@@ -14,32 +12,14 @@ from binheft.debuginfo.dwarf.cursor import (
     Encoding,
     Value,
 )
+from binheft.debuginfo.dwarf.entries import At, Attributes, Tag, read_abbreviation
 from binheft.debuginfo.dwarf.sections import DwarfSections
 from binheft.debuginfo.paths import LINK_TIME_UNIT, clean_path, main_source
 from binheft.model.names import to_text
 
 _UNIT_COMPILE, _UNIT_SKELETON = 1, 4
-_TAG_COMPILE_UNIT, _TAG_PARTIAL_UNIT, _TAG_SKELETON_UNIT = 0x11, 0x3C, 0x4A
-_UNIT_TAGS = bytes([_TAG_COMPILE_UNIT, _TAG_PARTIAL_UNIT, _TAG_SKELETON_UNIT])
+_UNIT_TAGS = bytes([Tag.COMPILE_UNIT, Tag.PARTIAL_UNIT, Tag.SKELETON_UNIT])
 _LINE_PATH, _LINE_DIRECTORY = 1, 2
-
-
-class At(IntEnum):
-    NAME = 0x03
-    STMT_LIST = 0x10
-    LOW_PC = 0x11
-    HIGH_PC = 0x12
-    COMP_DIR = 0x1B
-    RANGES = 0x55
-    STR_OFFSETS_BASE = 0x72
-    ADDR_BASE = 0x73
-    RNGLISTS_BASE = 0x74
-    DWO_NAME = 0x76
-    MACROS = 0x79
-    LOCLISTS_BASE = 0x8C
-    GNU_MACROS = 0x2119
-    GNU_DWO_NAME = 0x2130
-    GNU_ADDR_BASE = 0x2133
 
 
 @dataclass(frozen=True)
@@ -48,7 +28,9 @@ class Unit:
     end: int
     encoding: Encoding
     abbreviations: int
-    attributes: dict[int, Value]
+    attributes: Attributes
+    children: int
+    """Where the entry after the first starts."""
 
     def number(self, *attributes: At) -> int | None:
         """The value of the first of these attributes that the unit has."""
@@ -77,7 +59,7 @@ def read_units(sections: DwarfSections) -> Iterator[Unit]:
         encoding = Encoding(version, width, address_size)
         attributes = _first_entry(sections, cursor, abbreviations, encoding)
         if attributes is not None:
-            yield Unit(start, end, encoding, abbreviations, attributes)
+            yield Unit(start, end, encoding, abbreviations, attributes, cursor.at)
 
 
 def source_path(sections: DwarfSections, unit: Unit) -> str:
@@ -97,25 +79,21 @@ def source_path(sections: DwarfSections, unit: Unit) -> str:
     return clean_path(name, text(At.COMP_DIR))
 
 
+def producer(sections: DwarfSections, unit: Unit) -> str:
+    """The compiler, and from gcc its flags."""
+    value = unit.attributes.get(At.PRODUCER)
+    return _string(sections, unit, value) if value else ""
+
+
 def _first_entry(
     sections: DwarfSections, entry: Cursor, table: int, encoding: Encoding
-) -> dict[int, Value] | None:
+) -> Attributes | None:
     start = entry.at
     if not entry.number():
         return None
     code = sections["info"][start : entry.at].tobytes()
-    layout = _find_abbreviation(sections, table, code)
-    if layout.number() == _TAG_PARTIAL_UNIT:
-        return None
-    layout.at += 1
-    attributes = {}
-    while attribute := layout.number():
-        form = layout.number()
-        implicit = form == FORM_IMPLICIT_CONST
-        attributes[attribute] = (
-            Value(form, layout.number()) if implicit else entry.value(form, encoding)
-        )
-    return attributes
+    abbreviation = read_abbreviation(_find_abbreviation(sections, table, code))
+    return None if abbreviation.tag == Tag.PARTIAL_UNIT else abbreviation.read(entry, encoding)
 
 
 def _find_abbreviation(sections: DwarfSections, table: int, code: bytes) -> Cursor:

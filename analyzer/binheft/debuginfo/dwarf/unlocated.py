@@ -35,7 +35,7 @@ def without_unit(symbols: Symbols, found: Spans) -> Symbols:
 
 
 def by_file_name(symbols: Symbols, units: list[str]) -> Spans:
-    """The symbol table has each static's file name, which is enough where one unit has it."""
+    """Where the symbol table lists every file, that is enough if one unit has the name."""
     files = [file_name(unit) for unit in units]
     paths = Counter(file_name(unit) for unit in set(units))
     unit_of = {file: index for index, file in enumerate(files) if file and paths[file] == 1}

@@ -6,28 +6,37 @@ have to be followed by an address that lies in a data section.
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
+from binheft.debuginfo.dwarf.entries import At
+from binheft.debuginfo.dwarf.link_time import used_indexes
 from binheft.debuginfo.dwarf.scan import CHUNK
 from binheft.debuginfo.dwarf.sections import DwarfSections
-from binheft.debuginfo.dwarf.units import At, Unit
+from binheft.debuginfo.dwarf.units import Unit
 from binheft.debuginfo.spans import Spans
-from binheft.model.arrays import Bytes, Ints, gather, ints, joined
+from binheft.model.arrays import Bytes, Ints, gather, joined
 
 _OP_ADDR = 0x03
 _OP_CONSTANT = {2: 0x0A, 4: 0x0C, 8: 0x0E}
 _OP_FORM_TLS_ADDRESS, _OP_GNU_PUSH_TLS_ADDRESS = 0x9B, 0xE0
 
 
-def located_addresses(entries: Bytes, size: int, order: str) -> tuple[Ints, Ints]:
-    """The addresses of variables, and the offsets of thread-local ones within their block."""
+def located_addresses(entries: Bytes, size: int, order: str) -> tuple[Spans, Spans]:
+    """The addresses of variables, and the offsets of thread-local ones within their block.
+
+    The owner of each is where its location is in `entries`.
+    """
     plain = _blocks(entries, 1 + size, _OP_ADDR)
     local = _blocks(entries, 2 + size, _OP_CONSTANT[size])
     last = entries[local + 2 + size]
     local = local[(last == _OP_FORM_TLS_ADDRESS) | (last == _OP_GNU_PUSH_TLS_ADDRESS)]
-    word = f"{order}u{size}"
-    return ints(gather(entries, plain + 2, word)), ints(gather(entries, local + 2, word))
+
+    def operands(blocks: Ints) -> Spans:
+        return Spans.of(gather(entries, blocks + 2, f"{order}u{size}"), 0, blocks)
+
+    return operands(plain), operands(local)
 
 
 def _blocks(entries: Bytes, length: int, operation: int) -> Ints:
@@ -40,21 +49,25 @@ def _blocks(entries: Bytes, length: int, operation: int) -> Ints:
 
 def indexed_addresses(sections: DwarfSections, units: Sequence[Unit]) -> Spans:
     """What each unit lists in .debug_addr, where clang and split DWARF keep every address."""
-    bases = [
-        (base, index)
-        for index, unit in enumerate(units)
-        if (base := unit.number(At.ADDR_BASE, At.GNU_ADDR_BASE)) is not None
-    ]
-    bases.sort()
-    table = sections["addr"]
-    parts = []
-    for (base, index), (following, other) in zip(
-        bases, [*bases[1:], (len(table), -1)], strict=False
-    ):
-        encoding = units[other].encoding
-        has_header = other >= 0 and encoding.version >= 5
-        words = table[base : max(base, following - has_header * 2 * encoding.offset_size)]
-        size = units[index].encoding.address_size
+    users: dict[int, list[int]] = {}
+    for index, unit in enumerate(units):
+        if (base := unit.number(At.ADDR_BASE, At.GNU_ADDR_BASE)) is not None:
+            users.setdefault(base, []).append(index)
+    table, bases, parts = sections["addr"], sorted(users), []
+    for base, following in zip_longest(bases, bases[1:]):
+        end = len(table) if following is None else following - _header(units[users[following][0]])
+        words = table[base : max(base, end)]
+        sharing = [units[index] for index in users[base]]
+        size = sharing[0].encoding.address_size
         addresses = words[: len(words) // size * size].view(f"{sections.order}u{size}")
-        parts.append(Spans.of(addresses, 0, index))
+        if len(sharing) == 1:
+            parts.append(Spans.of(addresses, 0, users[base][0]))
+            continue
+        for index, used in zip(users[base], used_indexes(sections, sharing), strict=True):
+            parts.append(Spans.of(addresses[used[used < len(addresses)]], 0, index))
     return Spans.concat(parts)
+
+
+def _header(unit: Unit) -> int:
+    """The size of what opens the unit's table."""
+    return 2 * unit.encoding.offset_size if unit.encoding.version >= 5 else 0

@@ -3,6 +3,7 @@
 import re
 
 from binheft.debuginfo.maps.listing import NO_OBJECT, Entry, Listing, OutputSection
+from binheft.model.platforms import Format
 
 _HEADING = re.compile(rb" *(VMA +LMA|VMA|Address) +Size +Align Out +In +Symbol\n")
 _HEX = rb"([0-9a-f]{1,16})"
@@ -18,14 +19,17 @@ def read_columns(text: bytes) -> Listing | None:
     size_base = 16
     if heading[1] == b"VMA":
         listing, numbers, size_base = (
-            Listing("mold", ("ELF",)),
+            Listing("mold", (Format.ELF,)),
             rb"(?:0x)?%b +(\d{1,19})" % _HEX,
             10,
         )
     elif heading[1] == b"Address":
-        listing, numbers = Listing("lld-link", ("PE",), relative=True), rb"%b +%b" % (_HEX, _HEX)
+        listing, numbers = (
+            Listing("lld-link", (Format.PE,), relative=True),
+            rb"%b +%b" % (_HEX, _HEX),
+        )
     else:
-        listing, numbers = Listing("lld", ("ELF",)), rb"%b +[0-9a-f]+ +%b" % (_HEX, _HEX)
+        listing, numbers = Listing("lld", (Format.ELF,)), rb"%b +[0-9a-f]+ +%b" % (_HEX, _HEX)
     file = NO_OBJECT
     for address, size, indent, name in re.findall(rb"(?m)^ *" + numbers + _REST, text):
         address, size, section = int(address, 16), int(size, size_base), len(listing.sections) - 1

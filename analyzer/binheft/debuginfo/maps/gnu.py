@@ -3,6 +3,7 @@
 import re
 
 from binheft.debuginfo.maps.listing import NO_OBJECT, Entry, Listing, OutputSection
+from binheft.model.platforms import Format
 
 _NUMBER = rb"0x([0-9a-f]{1,16})\b"
 # A long name pushes its numbers to the next line.
@@ -28,7 +29,7 @@ _OWN_SECTION = re.compile(
 
 
 def read_gnu(text: bytes) -> Listing | None:
-    listing = Listing("GNU ld or gold", ("ELF", "PE"))
+    listing = Listing("GNU ld or gold", (Format.ELF, Format.PE))
     file = NO_OBJECT
     for match in _LINE.finditer(text):
         indent, name, address, size, rest, size_before, symbol_address, symbol = match.groups()

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 
 from binheft.debuginfo.maps.listing import NO_OBJECT, Entry, Listing, OutputSection
+from binheft.model.platforms import Format
 
 _RANGE = rb"^0x([0-9A-F]{1,16})\s+0x([0-9A-F]{1,16})[ \t]+"
 _FILE = re.compile(rb"^\[ *(\d{1,9})\] ([^\n]*)", re.M)
@@ -18,7 +19,7 @@ def read_ld64(text: bytes) -> Listing | None:
     head, _, rest = text.partition(b"\n# Sections:\n")
     if b"# Object files:\n" not in head or not rest:
         return None
-    listing = Listing("ld64", ("Mach-O",), whole_pieces=False)
+    listing = Listing("ld64", (Format.MACHO,), whole_pieces=False)
     files = {int(number): _MEMBER_NUMBER.sub(b"", path) for number, path in _FILE.findall(head)}
     files[0] = NO_OBJECT
     sections, _, atoms = rest.partition(b"\n# Symbols:\n")

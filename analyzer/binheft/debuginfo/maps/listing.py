@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from binheft.model.platforms import Format
+
 NO_OBJECT = b""
 """The object of what the linker made, or pooled from several objects."""
 
@@ -29,7 +31,7 @@ class OutputSection(NamedTuple):
 @dataclass
 class Listing:
     linker: str
-    formats: tuple[str, ...]
+    formats: tuple[Format, ...]
     """The formats of the binaries that have maps of this layout."""
     sections: list[OutputSection] = field(default_factory=list)
     pieces: list[Entry] = field(default_factory=list)

@@ -8,6 +8,7 @@ from binheft.model.arrays import NOWHERE, Bools, among, filled, gather, ints
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image
 from binheft.model.names import to_text
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -22,7 +23,8 @@ def place_sections(image: Image, listing: Listing, refusal: str) -> Spans:
         raise BinheftError(
             f"{refusal}: it is from {listing.linker}, and the binary is {image.format}"
         )
-    if listing.timestamp is not None and listing.timestamp != _link_time(image):
+    # With /Brepro, lld-link leaves the map's at 0, and puts a hash of the file in the binary.
+    if listing.timestamp and listing.timestamp != _link_time(image):
         raise BinheftError(
             f"{refusal}: its timestamp is {listing.timestamp:08x} and the binary's is "
             f"{_link_time(image):08x}"
@@ -43,8 +45,11 @@ def place_sections(image: Image, listing: Listing, refusal: str) -> Spans:
     if not (position != NOWHERE).any():
         raise BinheftError(f"{refusal}: it lists none of the binary's addresses")
     room = sections.end[sections.index_of(position)] - position
-    size = np.minimum(ints([output.size for output in outputs]), room)
-    return Spans.of(position, np.where(position == NOWHERE, 0, size), 0)
+    size = ints([output.size for output in outputs])
+    if listing.timestamp == 0 and (beyond := (position == NOWHERE) | (size > room)).any():
+        name = to_text(outputs[int(np.argmax(beyond))].name)
+        raise BinheftError(f"{refusal}: its {name} does not fit in the binary's")
+    return Spans.of(position, np.where(position == NOWHERE, 0, np.minimum(size, room)), 0)
 
 
 def _link_time(image: Image) -> int:
@@ -56,7 +61,7 @@ def _by_name(image: Image, outputs: list[OutputSection], required: Bools, refusa
     sections = image.sections
 
     def key(name: bytes) -> bytes:
-        short = image.format == "PE" and not name.startswith(b".debug")
+        short = image.format == Format.PE and not name.startswith(b".debug")
         return name[:_PE_SHORT_NAME] if short else name.rpartition(b",")[2]
 
     listed: dict[bytes, list[int]] = {}
@@ -67,7 +72,7 @@ def _by_name(image: Image, outputs: list[OutputSection], required: Bools, refusa
         address, stored = int(sections.address[row]), int(sections.file_size[row])
         length = int(sections.vm_size[row]) or stored
         # GNU ld's map rounds a PE's sections up, as the file does.
-        sizes = (length, stored) if image.format == "PE" else (length,)
+        sizes = (length, stored) if image.format == Format.PE else (length,)
         candidates = listed.get(key(name), [])
         same = (i for i in candidates if address in (NOWHERE, outputs[i].address))
         index = next((i for i in same if outputs[i].size in sizes), NOWHERE)
@@ -83,12 +88,14 @@ def _by_name(image: Image, outputs: list[OutputSection], required: Bools, refusa
     return Spans.of(start, size, 0)
 
 
-def require_same_symbols(image: Image, listed: Symbols, refusal: str) -> None:
+def require_same_symbols(image: Image, listed: Symbols, is_undated: bool, refusal: str) -> None:
     """Objects linked in another order can leave every section's size as it was."""
     own = image.symbols
     own = own.take((own.position != NOWHERE) & own.has(SymbolFlag.GLOBAL))
-    # A PE's export may be a thunk, or another function under a new name.
-    own = own.take(~own.has(SymbolFlag.EXPORTED)) if image.format == "PE" else own
+    # A PE's export may be a thunk, or another function under a new name. But where a map's
+    # date is missing, they are the best evidence left, and its linker makes no such thunks.
+    if image.format == Format.PE and not is_undated:
+        own = own.take(~own.has(SymbolFlag.EXPORTED))
     ours, theirs = own.name.hashes(), listed.name.hashes()
     shared = among(theirs, ours) & listed.has(SymbolFlag.GLOBAL)
     # A map may give a Thumb function's address with its low bit set.

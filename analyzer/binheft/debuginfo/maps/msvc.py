@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 
 from binheft.debuginfo.maps.listing import NO_OBJECT, Entry, Listing, OutputSection
+from binheft.model.platforms import Format
 
 _HEADER = re.compile(
     rb"Timestamp is ([0-9a-f]{8})\b[^\n]*\s+Preferred load address is ([0-9a-f]{8,16})\b", re.I
@@ -18,7 +19,9 @@ def read_msvc(text: bytes) -> Listing | None:
     header = _HEADER.search(text, 0, 4096)
     if not header:
         return None
-    listing = Listing("MSVC link or lld-link", ("PE",), relative=True, timestamp=int(header[1], 16))
+    listing = Listing(
+        "MSVC link or lld-link", (Format.PE,), relative=True, timestamp=int(header[1], 16)
+    )
     listing.whole_pieces = listing.whole_sections = False
     base = int(header[2], 16)
     statics = match.start() if (match := _STATICS.search(text)) else len(text)

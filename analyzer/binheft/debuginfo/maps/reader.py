@@ -15,12 +15,14 @@ from binheft.debuginfo.maps.msvc import read_msvc
 from binheft.debuginfo.paths import file_name, object_and_library
 from binheft.debuginfo.spans import Spans
 from binheft.files import map_file
+from binheft.formats.memory_map import declared_regions
 from binheft.formats.tables import scopes, without_prefix
 from binheft.model.arrays import NOWHERE, Ints, among, ints, run_starts
 from binheft.model.debug import DebugInfo
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image
 from binheft.model.names import Names, to_text
+from binheft.model.platforms import Architecture
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -29,7 +31,8 @@ _HEAD_SIZE = 64
 
 
 def read_map(image: Image, binary: Path, path: Path) -> DebugInfo:
-    listing = _parse(path)
+    text = _text_of(path)
+    listing = _parse(text, path)
     refusal = f"{path}: is not the map of {binary.name}"
     bounds = place_sections(image, listing, refusal)
     files = {
@@ -44,10 +47,11 @@ def read_map(image: Image, binary: Path, path: Path) -> DebugInfo:
     units, libraries = [unit for unit, _ in owners], [library for _, library in owners]
 
     symbols = _symbols(image, listing, _placed(listing, listing.symbols, bounds, files), units)
-    require_same_symbols(image, symbols, refusal)
+    require_same_symbols(image, symbols, listing.timestamp == 0, refusal)
     pieces = _without_overlaps(_placed(listing, listing.pieces, bounds, files))
     made = pieces.owner == files.get(NO_OBJECT, NOWHERE)
     info = DebugInfo(sources=[f"{listing.linker} map {path.name}"], symbols=symbols)
+    info.regions = declared_regions(text)
     info.origins.append(pieces.take(~made).origins(units, libraries, listing.whole_pieces))
     info.origins.append(pieces.take(made).made_by_linker())
     if not listing.whole_sections:
@@ -55,10 +59,14 @@ def read_map(image: Image, binary: Path, path: Path) -> DebugInfo:
             f"{path.name} lists symbols only, so bytes without one count toward the object of "
             "the symbol before them. The PDB has exact ranges."
         )
+    if listing.timestamp == 0:
+        info.notes.append(
+            f"{path.name} has no time stamp, as with /Brepro, so it was matched by addresses only."
+        )
     return info
 
 
-def _parse(path: Path) -> Listing:
+def _text_of(path: Path) -> bytes:
     data = map_file(path)
     head = data[:_HEAD_SIZE].tobytes()
     # PowerShell saves a redirected `-Wl,-M` as UTF-16.
@@ -66,7 +74,10 @@ def _parse(path: Path) -> Listing:
     if b"\0" in head and not is_wide:
         raise BinheftError(f"{path}: is not a map: a linker's map is a text file")
     text = str(data.data, "utf-16", "replace").encode() if is_wide else data.tobytes()
-    text = text.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    return text.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+def _parse(text: bytes, path: Path) -> Listing:
     for reader in _READERS:
         if listing := reader(text):
             return listing
@@ -97,7 +108,7 @@ def _without_overlaps(pieces: Spans) -> Spans:
 
 def _symbols(image: Image, listing: Listing, placed: Spans, units: list[str]) -> Symbols:
     names = Names.of(entry.name for entry in listing.symbols)
-    if image.format == "PE" and image.architecture == "x86" and not listing.whole_sections:
+    if not listing.whole_sections and image.architecture == Architecture.X86:
         names = without_prefix(names, names.startswith(b"_"))
     is_local = np.array([entry.is_local for entry in listing.symbols], bool)
     # Most maps do not say which symbols are static, but only statics can share a name.

@@ -1,22 +1,32 @@
 """What a PDB adds to its PE."""
 
 import uuid
+from dataclasses import replace
 
 import numpy as np
 
 from binheft.debuginfo.locate import names_pdb
-from binheft.debuginfo.paths import LINKER, clean_path, file_name, main_source, member_unit
+from binheft.debuginfo.paths import (
+    LINK_TIME_UNIT,
+    LINKER,
+    clean_path,
+    file_name,
+    is_link_time_object,
+    main_source,
+    member_unit,
+)
 from binheft.debuginfo.pdb.database import Database, Module
 from binheft.debuginfo.pdb.records import Records, read_records
 from binheft.debuginfo.pdb.symbols import pdb_symbols
 from binheft.debuginfo.pdb.types import TypeRecords
 from binheft.debuginfo.spans import Spans
 from binheft.formats.pe.image import PeImage
-from binheft.model.arrays import NOWHERE, Ints, containing, ints, pick
+from binheft.model.arrays import NOWHERE, containing, ints, pick
 from binheft.model.debug import DebugInfo, Origins
 from binheft.model.image import Image
 from binheft.model.names import Names
-from binheft.model.sections import Class
+from binheft.model.platforms import Format
+from binheft.model.sections import NEEDED_TO_RUN
 
 _TYPE_STREAM, _ID_STREAM = 2, 4
 
@@ -24,7 +34,7 @@ _TYPE_STREAM, _ID_STREAM = 2, 4
 def pdb_mismatch(image: Image, database: Database) -> str:
     """Why this is not the image's PDB, or empty."""
     link = image.debug_link
-    if image.format != "PE":
+    if image.format != Format.PE:
         return f"a PDB describes a linked PE file, not {image.format}"
     if not names_pdb(image):
         return "the binary names no PDB, as it was linked without /DEBUG"
@@ -52,11 +62,19 @@ def read_pdb(image: Image, database: Database, name: str, units: bool) -> DebugI
 
     libraries = [_library(module) for module in database.modules]
     names = [_object(*pair) for pair in zip(database.modules, libraries, strict=True)]
+    producers = {}
     if units:
-        sources = _sources(database, records.build_info)
-        names = [source or name for source, name in zip(sources, names, strict=True)]
+        ids = TypeRecords.of_stream(database.streams.read(_ID_STREAM))
+        built = records.build_info.tolist()
+        sources = _sources(database, ids, built)
+        names = [
+            name if name == LINK_TIME_UNIT else source or name
+            for source, name in zip(sources, names, strict=True)
+        ]
+        producers = dict(zip(names, map(ids.producer_of, built), strict=True))
     if len(pieces):
         info.origins = _origins(image, pieces, records.variables, names, libraries)
+        info.origins[0] = replace(info.origins[0], producers=producers)
     return info
 
 
@@ -74,7 +92,7 @@ def _origins(
     loose = (pick(ints(compiled[pieces.owner]), holder) != 1) & (variables.module != NOWHERE)
     declared = Spans.of(variables.address[loose], 0, variables.module[loose])
     # What no object gave, the linker made: directories, thunks, room to relink in.
-    loaded = (sections.classes < Class.DEBUG) & (sections.vm_size > 0)
+    loaded = sections.of_class(*NEEDED_TO_RUN) & (sections.vm_size > 0)
     return [
         placed(pieces.take(compiled[pieces.owner])).origins(units, libraries, exact_pieces=True),
         placed(declared).first_at_each_start().origins(units, libraries),
@@ -91,15 +109,14 @@ def _library(module: Module) -> str:
 def _object(module: Module, library: str) -> str:
     if module.name.startswith("* "):
         return LINKER
+    if is_link_time_object(module.name):
+        return LINK_TIME_UNIT
     name = module.name.removeprefix("Import:")
     return member_unit(library, name) if library else clean_path(name)
 
 
-def _sources(database: Database, build_info: Ints) -> list[str]:
-    ids = TypeRecords.of_stream(database.streams.read(_ID_STREAM))
+def _sources(database: Database, ids: TypeRecords, build_info: list[int]) -> list[str]:
     return [
         ids.source_of(record) or clean_path(main_source(database.files_of(index), module.name))
-        for index, (module, record) in enumerate(
-            zip(database.modules, build_info.tolist(), strict=True)
-        )
+        for index, (module, record) in enumerate(zip(database.modules, build_info, strict=True))
     ]

@@ -11,6 +11,7 @@ from binheft.formats.tables import scopes, without_prefix
 from binheft.model.arrays import NOWHERE, Bools, Ints, containing, factorize, ints, joined, pick
 from binheft.model.image import Image
 from binheft.model.names import Names
+from binheft.model.platforms import Architecture
 from binheft.model.symbols import SymbolFlag, Symbols
 
 
@@ -23,7 +24,7 @@ def pdb_symbols(
     has a size or a type, and is the only record of a static.
     """
     publics = records.publics
-    if image.architecture == "x86":
+    if image.architecture == Architecture.X86:
         names = without_prefix(publics.name, publics.name.startswith(b"_"))
         publics = replace(publics, name=names)
     variables = _sized(records, types, pieces)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from binheft.debuginfo.paths import clean_path
+from binheft.debuginfo.paths import clean_path, file_name
 from binheft.model.arrays import Bytes, among, gather, ints
 from binheft.model.names import to_text
 
@@ -13,7 +13,7 @@ FIRST_RECORD = 0x1000
 """Lower type indices are the built-in types."""
 
 _MODIFIER, _POINTER, _ARRAY, _UNION, _ENUM = 0x1001, 0x1002, 0x1503, 0x1506, 0x1507
-BUILD_INFO, _STRING_ID = 0x1603, 0x1605
+BUILD_INFO, _STRING_LIST, _STRING_ID = 0x1603, 0x1604, 0x1605
 # Where the size is in a class, structure, interface or union.
 _AGGREGATE_SIZE_AT = {0x1504: 16, 0x1505: 16, 0x1519: 16, _UNION: 8}
 _FORWARD, _HAS_UNIQUE_NAME = 0x80, 0x200
@@ -96,6 +96,22 @@ class TypeRecords:
             return ""
         folder, _tool, source = struct.unpack_from("<3I", fields, 2)
         return clean_path(self._string(source), self._string(folder))
+
+    def producer_of(self, build_info: int) -> str:
+        """The compiler and its command line, as an LF_BUILDINFO record has them, or empty."""
+        kind, fields = self._record(build_info)
+        if kind != BUILD_INFO:
+            return ""
+        _folder, tool, _source, _database, command = struct.unpack_from("<5I", fields, 2)
+        kind, last = self._record(command)
+        if kind != _STRING_ID:
+            return ""
+        # A long string continues a list of earlier ones.
+        kind, listed = self._record(int.from_bytes(last[:4], "little"))
+        count = int.from_bytes(listed[:4], "little") * (kind == _STRING_LIST)
+        parts = np.frombuffer(listed[4 : 4 + 4 * min(count, len(listed) // 4 - 1)], "<u4")
+        line = "".join(map(self._string, parts.tolist())) + to_text(last[4:].partition(b"\0")[0])
+        return f"{file_name(self._string(tool))} {line}"
 
     def _string(self, index: int) -> str:
         kind, fields = self._record(index)
