@@ -240,7 +240,7 @@ def read_ledger(
                     raise
                 # A stale debug file beside the binary says nothing against its sections.
                 notes = [f"Names were not read: {error}"]
-        ledger = _section_ledger(path, image, views)
+        _, ledger = by_section(path, image, views)
         return replace(ledger, notes=(*ledger.notes, *notes))
 
     with reading(path):
@@ -252,7 +252,7 @@ def whole_ledger(path: Path, binary: Binary, ledgers: list[Ledger]) -> Ledger:
     if binary.wrapper is None:
         return ledgers[0]
     whole = combined(ledgers, path.name)
-    wrapper = _section_ledger(path, binary.wrapper, ())
+    _, wrapper = by_section(path, binary.wrapper)
     for view in whole.labels.keys() - wrapper.labels.keys():
         wrapper.labels[view] = wrapper.labels["section"]
     wrapper = replace(wrapper, architecture="", explained=whole.explained, delivery=Delivery({}))
@@ -293,8 +293,8 @@ def _classed(image: Image, ranges: Attribution, cuts: Ints) -> Attribution:
     return ranges
 
 
-def _section_ledger(path: Path, image: Image, views: Collection[str]) -> Ledger:
-    """With a row for each section, and no symbols."""
+def by_section(path: Path, image: Image, views: Collection[str] = ()) -> tuple[Attribution, Ledger]:
+    """The quick cut, which reads no symbols. The ledger has a row for each of the ranges."""
     sections, tables = image.sections, _own_views(image, views)
     rows = np.flatnonzero(sections.extent > 0)
     whole = Attribution(
@@ -310,7 +310,7 @@ def _section_ledger(path: Path, image: Image, views: Collection[str]) -> Ledger:
     )
     ranges = _classed(image, whole, edges_of(tables))
     ledger = _ledger_of(path, image, ranges, image.compiler)
-    return with_range_views(ledger, sections, ranges, tables)
+    return ranges, with_range_views(ledger, sections, ranges, tables)
 
 
 def _ledger_of(path: Path, image: Image, ranges: Attribution, compiler: str) -> Ledger:

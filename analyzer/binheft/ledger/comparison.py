@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from binheft.ledger.groupings import Grouping, Groupings
 from binheft.ledger.regions import by_region
+from binheft.ledger.renames import Renames, find_renames
 from binheft.ledger.selection import explorer_views, stand_in_notes, tree_of, with_default_views
 from binheft.ledger.tree import Node
 from binheft.model.arrays import Ints
@@ -34,6 +36,15 @@ def compare_ledgers(
     if "region" in query.by:
         before, after = by_region(before, after.firmware), by_region(after, before.firmware)
     groupings = Groupings(_with_names_of(before, after), after)
+    symbols = _RenamedSymbols(groupings)
+    if join_renames and "symbol" in query.by:
+        groupings.merge_symbols(*symbols.renames)
+
+    def make_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:
+        row = _change_row(node, children)
+        if node.view == "symbol" and node.owner.named and (join_renames or row.status != "changed"):
+            return symbols.marked(row, node.group)
+        return row
 
     def breakdown() -> Breakdown:
         return tree_of(groupings, replace(query, by=explorer_views(query, after))).breakdown()
@@ -45,7 +56,7 @@ def compare_ledgers(
         query,
         before.totals(),
         after.totals(),
-        tree_of(groupings, query).rows(query.top, _change_row),
+        tree_of(groupings, query).rows(query.top, make_row),
         (before.explained, after.explained),
         (*notes, *stand_in_notes(query, before, after)),
         breakdown,
@@ -54,8 +65,39 @@ def compare_ledgers(
 
 def joined_view(before: Ledger, after: Ledger, view: str, join_renames: bool = False) -> JoinedView:
     """One view of a comparison, as columns."""
-    grouping = Groupings(_with_names_of(before, after), after).of(view)
+    groupings = Groupings(_with_names_of(before, after), after)
+    if join_renames and view == "symbol":
+        groupings.merge_symbols(*_RenamedSymbols(groupings).renames)
+    grouping = groupings.of(view)
     return JoinedView(grouping, *np.split(grouping.codes, [len(before.file)]))
+
+
+class _RenamedSymbols:
+    """They are looked for only once a row could be one."""
+
+    def __init__(self, groupings: Groupings) -> None:
+        self._groupings = groupings
+
+    @cached_property
+    def renames(self) -> Renames:
+        before, after = self._groupings.ledgers
+        return find_renames(before, after, self._groupings.of("symbol"))
+
+    def marked(self, row: ChangeRow, group: int) -> ChangeRow:
+        earlier, later = self._names
+        if group not in earlier and group not in later:
+            return row
+        return replace(row, renamed_from=earlier.get(group, ""), renamed_to=later.get(group, ""))
+
+    @cached_property
+    def _names(self) -> tuple[dict[int, str], dict[int, str]]:
+        """The earlier name of each new group, and the later name of each old one."""
+        old, new = self.renames
+        texts = self._groupings.of("symbol").texts(np.append(old, new))
+        return (
+            dict(zip(new.tolist(), texts[: len(old)], strict=True)),
+            dict(zip(old.tolist(), texts[len(old) :], strict=True)),
+        )
 
 
 def _change_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:

@@ -17,14 +17,17 @@ from binheft.ledger.demangle import (
     linkage_free_hashes,
     steady_names,
 )
-from binheft.ledger.namesakes import Extents, identities, qualifiers
+from binheft.ledger.namesakes import Extents, Pairs, identities, qualifiers
 from binheft.ledger.qualified import GLOBAL_NAMESPACE, family_of, namespaces_of
 from binheft.model.arrays import (
+    NOWHERE,
     Bools,
     Hashes,
     Ints,
     among,
     factorize,
+    filled,
+    ints,
     joined,
     offsets_of,
     zeros,
@@ -86,7 +89,7 @@ class Grouping:
         return list(
             map(
                 Owner,
-                self._readable(groups) if self.mangled else raw,
+                self.readable(groups) if self.mangled else raw,
                 map(roles.__getitem__, (unset if own.roles is None else own.roles).tolist()),
                 own.names.only(own.named).texts() if self.mangled else repeat(""),
                 own.scopes.texts() if own.scopes else repeat(""),
@@ -97,7 +100,7 @@ class Grouping:
 
     def texts(self, groups: Ints, owners: Sequence[Owner] = ()) -> list[str]:
         """The names to show for these groups, no two alike. Their `owners` save some work."""
-        texts = [owner.name for owner in owners] or self._readable(groups)
+        texts = [owner.name for owner in owners] or self.readable(groups)
         if qualifier := self._qualifiers(groups):
             for index in np.flatnonzero(among(groups, list(qualifier))).tolist():
                 texts[index] += qualifier[groups[index]]
@@ -108,7 +111,7 @@ class Grouping:
     def all_texts(self) -> list[str]:
         return self.texts(np.arange(len(self)))
 
-    def _readable(self, groups: Ints) -> list[str]:
+    def readable(self, groups: Ints) -> list[str]:
         names = self.labels.names.take(groups)
         return list(map(display_name, names.tolist())) if self.mangled else names.texts()
 
@@ -169,6 +172,14 @@ class Groupings:
             return self.of(STAND_INS[view])
         return self._by_owner(view, steady=len(self.ledgers) > 1)
 
+    def merge_symbols(self, old: Ints, new: Ints) -> None:
+        """From now on, the rows of each `old` group of the symbol view are in the `new` one."""
+        symbols = self.of("symbol")
+        group = np.arange(len(symbols), dtype=np.int32)
+        group[old] = new
+        labels = replace(symbols.labels, codes=group[symbols.codes])
+        self._known["symbol", True] = replace(symbols, labels=labels)
+
     def _by_owner(self, view: str, steady: bool) -> Grouping:
         if (view, steady) not in self._known:
             self._known[view, steady] = _by_owner(self.ledgers, view, steady)
@@ -208,8 +219,10 @@ def _by_owner(ledgers: Sequence[Ledger], view: str, steady: bool) -> Grouping:
     else:
         keys, rust = owners.names.hashes(), np.zeros(len(owners.names), bool)
 
+    earlier = np.arange(len(keys)) < len(keys) - len(used[-1])
     name = factorize(keys)[0]
-    earlier = np.arange(len(name)) < len(name) - len(used[-1])
+    if view == "symbol" and len(ledgers) > 1:
+        name = _through_aliases(name, keys, earlier, ledgers, used)
 
     def extents() -> Extents:
         parts = [Extents.of(ledger, own) for ledger, own in zip(ledgers, labels, strict=True)]
@@ -245,6 +258,33 @@ def _symbol_keys(owners: Labels, steady: bool) -> tuple[Labels, Hashes, Bools]:
     keys = linkage_free_hashes(shown)
     keys[rust] = names.take(rust).hashes()
     return replace(owners, names=shown, ordinals=ordinals), keys, rust
+
+
+def _through_aliases(
+    name: Ints, keys: Hashes, earlier: Bools, ledgers: Sequence[Ledger], used: Sequence[Ints]
+) -> Ints:
+    """Which of several names owns the bytes may differ by build, as for a constructor's two."""
+    builds = np.zeros((2, len(name)), bool)
+    builds[ints(earlier), name] = True
+    lone = ~builds.all(axis=0)[name]
+    renumbered = np.arange(len(name))
+    for side, ledger, codes in zip((earlier, ~earlier), ledgers, used, strict=True):
+        entry = filled(len(ledger.labels["symbol"].names), NOWHERE)
+        entry[codes] = np.flatnonzero(side)
+        owner = entry[ledger.aliases.symbol]
+        rows = np.flatnonzero((owner >= 0) & lone[owner])
+        aliases = Labels(rows, ledger.aliases.names.take(rows))
+        other = np.flatnonzero(lone & ~side)
+        keyed = np.append(_symbol_keys(aliases, steady=True)[1], keys[other])
+        owner = np.append(owner[rows], other)
+        pairs = Pairs(np.arange(len(keyed)) < len(rows))
+        pairs.join_lone(keyed)
+        alias = np.flatnonzero(~pairs.free[: len(rows)])
+        alias = alias[factorize(owner[alias])[1]]
+        own, counterpart = owner[alias], owner[pairs.partner[alias]]
+        renumbered[name[counterpart]] = name[own]
+        lone[own] = lone[counterpart] = False
+    return renumbered[name]
 
 
 def _recoded(labels: Labels, used: Ints, groups: Ints) -> Ints:

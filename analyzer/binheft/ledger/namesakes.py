@@ -16,7 +16,6 @@ from binheft.model.arrays import (
     Ints,
     among,
     factorize,
-    ints,
     ordinals_of,
     repeated,
     sum_by,
@@ -104,26 +103,36 @@ class Pairs:
         code = factorize(keys)[0]
         return np.equal(np.bincount(code, np.where(self._earlier, -1, 1) * self.free)[code], 0)
 
-    def join_lone(self, keys: Hashes, eligible: Bools | bool = True) -> None:
-        """Pair free items whose key no other free item of their build has."""
+    def join_lone(
+        self,
+        keys: Hashes,
+        eligible: Bools | bool = True,
+        kept: Callable[[Ints, Ints], Bools] | None = None,
+    ) -> None:
+        """Pair free items whose key no other free item of their build has, if `kept` agrees."""
         old, new = (own[~repeated(keys[own])] for own in self._sides(eligible))
-        self._join(old, keys[old], new, keys[new])
+        old, new = _matched(old, keys[old], new, keys[new])
+        agreed = kept(old, new) if kept else slice(None)
+        self._join(old[agreed], new[agreed])
 
     def join_in_order(self, keys: Hashes, eligible: Bools | bool = True) -> None:
         """Pair the first free item of each build that has a key, then the second, and so on."""
         old, new = self._sides(eligible)
         old_keys, new_keys = (combined_hashes(keys[i], ordinals_of(keys[i])) for i in (old, new))
-        self._join(old, old_keys, new, new_keys)
+        self._join(*_matched(old, old_keys, new, new_keys))
 
     def _sides(self, eligible: Bools | bool) -> tuple[Ints, Ints]:
         free = self.free & eligible
         return np.flatnonzero(free & self._earlier), np.flatnonzero(free & ~self._earlier)
 
-    def _join(self, old: Ints, old_keys: Hashes, new: Ints, new_keys: Hashes) -> None:
-        in_new, in_old = among(old_keys, new_keys), among(new_keys, old_keys)
-        old = old[in_new][np.argsort(old_keys[in_new])]
-        new = new[in_old][np.argsort(new_keys[in_old])]
-        self.partner[old], self.partner[new] = ints(new), ints(old)
+    def _join(self, old: Ints, new: Ints) -> None:
+        self.partner[old], self.partner[new] = new, old
+
+
+def _matched(old: Ints, old_keys: Hashes, new: Ints, new_keys: Hashes) -> tuple[Ints, Ints]:
+    """Those with a key that the other side has too, side by side. No side repeats a key."""
+    in_new, in_old = among(old_keys, new_keys), among(new_keys, old_keys)
+    return old[in_new][np.argsort(old_keys[in_new])], new[in_old][np.argsort(new_keys[in_old])]
 
 
 def qualifiers(namesakes: Sequence[Owner]) -> list[str]:

@@ -21,8 +21,8 @@ _GROUPS_SYMBOLS = {"member", "unit", "directory", "namespace", "family", "inline
 
 def checked_query(by: Sequence[str], only: Sequence[str], match: str | None, top: int) -> Query:
     """A query from what a user typed: each item may list several, in any letter case."""
-    views = _words("view", by, VIEWS)
-    classes = _words("class", only, (*CLASSES, "global_data"))
+    views = checked_words("view", by, VIEWS)
+    classes = checked_words("class", only, (*CLASSES, "global_data"))
     if "global_data" in classes:
         classes = tuple(name for name in CLASSES if name in classes or name in GLOBAL_DATA)
     if top < 0:
@@ -34,7 +34,7 @@ def checked_query(by: Sequence[str], only: Sequence[str], match: str | None, top
     return Query(views, classes, match, top)
 
 
-def _words(what: str, typed: Sequence[str], valid: Sequence[str]) -> tuple[str, ...]:
+def checked_words(what: str, typed: Sequence[str], valid: Sequence[str]) -> tuple[str, ...]:
     words = ",".join(typed).lower().replace("-", "_").replace(",", " ").split()
     for word in words:
         if word not in valid:
@@ -62,7 +62,7 @@ def explorer_views(query: Query, ledger: Ledger) -> tuple[str, ...]:
 
 def tree_of(groupings: Groupings, query: Query) -> Tree:
     ledgers, views = groupings.ledgers, {view: groupings.of(view) for view in query.by}
-    kept = _kept_rows(ledgers, views, query)
+    kept = kept_rows(ledgers, views, query)
     inferred = np.concatenate([ledger.inferred for ledger in ledgers])
     return Tree(views, Sums.of(ledgers, kept), inferred if kept is None else inferred & kept)
 
@@ -76,7 +76,7 @@ def stand_in_notes(query: Query, *ledgers: Ledger) -> list[str]:
     ]
 
 
-def _kept_rows(ledgers: Sequence[Ledger], views: dict[str, Grouping], query: Query) -> Bools | None:
+def kept_rows(ledgers: Sequence[Ledger], views: dict[str, Grouping], query: Query) -> Bools | None:
     """For the rows of each ledger in turn; None for all."""
     if not query.only and not query.match:
         return None

@@ -96,11 +96,6 @@ class Breakdown:
     """Empty but in a comparison."""
     inferred: Bools
 
-    @property
-    def sizes(self) -> list[Ints]:
-        sides = filter(None, (self.before, self.after))
-        return [side[measure] for side in sides for measure in (Measure.FILE, Measure.VM)]
-
 
 @dataclass(frozen=True, slots=True)
 class SizeRow:
