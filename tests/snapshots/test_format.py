@@ -101,7 +101,7 @@ def test_a_reader_written_from_the_docs_reads_a_new_snapshot():
         at = place["offset"]
         return [columns[at : (at := at + length)] for length in integers(place["lengths"])]
 
-    assert header[:2] == (b"\x89binheft\r\n\x1a\n", 1)
+    assert header[:2] == (b"\x89binheft\r\n\x1a\n", 2)
     assert header[4] == sum(map(int, re.findall(r'"count": (\d+)', json.dumps(index))))
     ledger = index["artifacts"][0]["binaries"][0]["ledger"]
     assert sum(integers(ledger["file"])) == Path("liba.so").stat().st_size
@@ -127,7 +127,7 @@ def test_a_file_that_is_not_whole_gets_one_line():
         (good + b"\n", "damaged"),
         (good[:999] + bytes([good[999] ^ 1]) + good[1000:], "checksum"),
         (good.replace(b"\r\n", b"\n"), "line endings were converted"),
-        (good[:12] + b"\2" + good[13:], "format 2"),
+        (good[:12] + b"\3" + good[13:], "was written by a newer binheft"),
     ]:
         Path("bad.binheft").write_bytes(content)
         assert message in refused("size", "bad.binheft")

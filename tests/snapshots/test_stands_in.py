@@ -19,8 +19,10 @@ from tests.gate.driver import cli, refused, report
 SAMPLES = ["elf.so", "elf.a", "a-mips.o", "x64.dll", "x86.lib", "mingw.dll", "fat.dylib"]
 SAMPLES += ["arm64.a", "module.wasm"]
 INPUTS = [*SAMPLES, "attach_amd64.dll", "all.zip"]
+# A bare binary goes by the path that it is given as, and only firmware has regions.
+SHARED_VIEWS = [view for view in VIEWS if view not in ("binary", "region")]
 QUERIES = st.tuples(
-    st.lists(st.sampled_from(VIEWS), min_size=1, max_size=3, unique=True).map(
+    st.lists(st.sampled_from(SHARED_VIEWS), min_size=1, max_size=3, unique=True).map(
         lambda views: f"--by={','.join(views)}"
     ),
     st.sampled_from(["", "global_data", *CLASSES]).map("--only={}".format),
@@ -68,7 +70,7 @@ def test_compare_is_the_same(folder, before, after, query):
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_no_byte_differs_in_any_view(folder, name):
-    views = f"--by={','.join(VIEWS)}"
+    views = f"--by={','.join(SHARED_VIEWS)}"
     assert report("compare", folder / "saved" / name, folder / name, views)["rows"] == []
     limits = [f"--max-growth={metric}=0" for metric in (*METRICS, *INVENTORY_METRICS)]
     if not name.endswith((".so", ".dylib")):

@@ -9,7 +9,6 @@ from binheft.cli.query import add_companion_flags, companions_of
 from binheft.config import find_config
 from binheft.gate.record import save_snapshot
 from binheft.gate.rules import read_rules
-from binheft.model.errors import BinheftError
 from binheft.model.gate import Rules
 from binheft.reports.pages.snapshot import snapshot_page
 from binheft.reports.render import FORMATS
@@ -27,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="a binary, directory, wheel or zip (default: what the config's budgets measure)",
+        help="a binary, folder or package (default: what the config's budgets measure)",
     )
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="the snapshot to write"
@@ -37,6 +36,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--memory", action="store_true", help="load each FILE and record its resident memory"
     )
     parser.add_argument("--heap", action="store_true", help="and record its heap counts too")
+    parser.add_argument(
+        "--download",
+        action="store_true",
+        help="record the deflated size of large binaries and of folders too",
+    )
+    parser.add_argument(
+        "--allow-empty",
+        action="store_true",
+        help="succeed even if no path of the config matches, as before a library's first commit",
+    )
     add_companion_flags(parser)
     parser.add_argument(
         "--format",
@@ -48,8 +57,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.output == Path("-"):
-        raise BinheftError("a snapshot is not written to stdout; give --output a file's name")
     config = find_config(arguments.config) if arguments.config or not arguments.files else None
     saved = save_snapshot(
         arguments.files,
@@ -58,6 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
         read_rules(config) if config else Rules(),
         ["rss"] * arguments.memory + ["allocations"] * arguments.heap,
         partial(progress, transient=True),
+        download=arguments.download,
+        allow_empty=arguments.allow_empty,
     )
     emit(snapshot_page(saved), argparse.Namespace(format=arguments.format or "table", output=None))
     return 0

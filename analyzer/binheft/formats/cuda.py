@@ -16,19 +16,19 @@ if TYPE_CHECKING:
     from binheft.formats.containers import Container
 
 # A PE cuts a section's name to eight bytes.
-_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin", b"__nv_fatbin", b".nv_fatb", b"__nv_rel")
+GPU_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin", b"__nv_fatbin", b".nv_fatb", b"__nv_rel")
 
 
 def read_fatbin_file(data: Bytes, offset: int, size: int) -> Image:
     """As the section that a compiler would embed it in."""
-    section = Section(_SECTIONS[0], Class.RODATA, offset, size, vm_size=size)
+    section = Section(GPU_SECTIONS[0], Class.RODATA, offset, size, vm_size=size)
     return Image(Format.CUDA, Architecture("gpu"), False, data, sections_of([section]))
 
 
 def gpu_containers(image: Image) -> list[Container]:
     """One for each section of GPU code."""
     sections = image.sections
-    rows = np.flatnonzero(sections.name.equals(*_SECTIONS) & (sections.file_size > 0))
+    rows = np.flatnonzero(sections.name.equals(*GPU_SECTIONS) & (sections.file_size > 0))
     if not len(rows):
         return []
     from binheft.formats.containers.fatbin import read_fatbins

@@ -7,10 +7,14 @@ from pathlib import Path
 from binheft.formats.binary import open_binary, reading
 from binheft.gate.inventory import inventory_of
 from binheft.ledger.analysis import analysis_of, whole_ledger
+from binheft.ledger.download import deflated
 from binheft.ledger.load import is_package, refuse_companions
 from binheft.ledger.packages import opened_package
-from binheft.model.size import Companions
+from binheft.model.delivery import Download
+from binheft.model.size import CAUSE_LABELS, Companions
 from binheft.model.snapshot import Artifact, Binary
+
+_VIEWS = (*CAUSE_LABELS, "gpu")
 
 
 def capture(
@@ -22,10 +26,15 @@ def capture(
 ) -> Artifact:
     """`with_download` asks for that of a bare binary or a folder too."""
     if not is_package(path):
-        return Artifact(name, (_binary(path, "", companions, with_strings),))
+        binary = _binary(path, "", companions, with_strings)
+        return Artifact(name, (_with(binary, deflated(path)) if with_download else binary,))
     refuse_companions(path, companions, "a package")
     with opened_package(path, companions.arch, with_download) as package:
         binaries = package.each(partial(_binary, companions=companions, with_strings=with_strings))
+    for entry in package.download.entries if package.download else ():
+        if entry.path in binaries:
+            own = Download(entry.compressed, (entry,), is_package=False)
+            binaries[entry.path] = _with(binaries[entry.path], own)
     return Artifact(
         name,
         tuple(binaries.values()),
@@ -37,8 +46,13 @@ def capture(
 
 def _binary(path: Path, member: str, companions: Companions, with_strings: bool) -> Binary:
     opened = open_binary(path, companions.arch)
-    slices = [analysis_of(path, image, companions) for image in opened.images]
+    slices = [analysis_of(path, image, companions, views=_VIEWS) for image in opened.images]
     with reading(path):
         ledger = whole_ledger(path, opened, [own.ledger for own in slices])
         inventories = tuple(inventory_of(own, with_strings) for own in slices)
     return Binary(member, replace(ledger, name=member or path.name), inventories)
+
+
+def _with(binary: Binary, download: Download) -> Binary:
+    delivery = replace(binary.ledger.delivery, download=download)
+    return replace(binary, ledger=replace(binary.ledger, delivery=delivery))

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from binheft.build.commands import Progress, silent
+from binheft.gate.capture import capture
 from binheft.gate.paths import distinct_files, expand, files_of, relative_path
 from binheft.gate.running import Runnable, Runner, name_of
-from binheft.gate.targets import Build, Target, companions_for, targets_at
-from binheft.ledger.load import is_snapshot
+from binheft.gate.targets import Target, companions_for, targets_at
+from binheft.ledger.load import is_package, is_snapshot
 from binheft.ledger.snapshot import write_snapshot
 from binheft.model.errors import BinheftError
 from binheft.model.gate import RUN_METRICS, Ban, Budget, Rules
@@ -18,6 +19,8 @@ from binheft.model.snapshot import Artifact, SavedSnapshot, Snapshot
 
 _NO_COMPANIONS = Companions()
 _NO_RULES = Rules()
+# A baseline cannot be asked later, so it has the download of a binary that is quick to deflate.
+_DEFLATED_UNASKED = 4 << 20
 
 
 def save_snapshot(
@@ -27,34 +30,47 @@ def save_snapshot(
     rules: Rules = _NO_RULES,
     metrics: Collection[str] = (),
     progress: Progress = silent,
+    *,
+    download: bool = False,
+    allow_empty: bool = False,
 ) -> SavedSnapshot:
-    """Of `files`, each loaded to measure `metrics`; without any, of what the rules measure."""
+    """Of `files`, each loaded to measure `metrics`; without any, of what the rules measure.
+
+    `download` asks for that of every binary and folder. With `allow_empty`, the rules' paths may
+    all match nothing.
+    """
+    if output == Path("-"):
+        raise BinheftError("a snapshot is not written to stdout; give --output a file's name")
+    download |= any(budget.metric == "download" for budget in rules.budgets)
     _require_replaceable(output)
     runner = Runner(rules, progress)
     if files:
-        targets = _captured(files, rules, companions)
+        targets = _captured(files, rules, companions, download)
         needs: dict[Runnable, set[str]] = {own: set(metrics) for own in targets if metrics}
         snapshot = snapshot_of_build(targets, needs, runner)
     elif rules.config is None or metrics:
         raise BinheftError(f"give a FILE{'' if metrics else ', or run where there is a config'}")
     else:
-        snapshot = _snapshot_of_config(runner, companions)
+        snapshot = _snapshot_of_config(runner, companions, download, allow_empty)
     size = write_snapshot(snapshot, output)
     return SavedSnapshot(snapshot, output, size, tuple(dict.fromkeys(runner.notes)))
 
 
-def _snapshot_of_config(runner: Runner, companions: Companions) -> Snapshot:
+def _snapshot_of_config(
+    runner: Runner, companions: Companions, download: bool, allow_empty: bool
+) -> Snapshot:
     """Everything that the rules measure. An older commit may lack some of today's files."""
     rules = runner.rules
     every: list[Budget | Ban] = [*rules.budgets, *rules.bans]
     files = {pattern: expand(pattern, rules.root) for rule in every for pattern in rule.patterns}
-    if not any(files.values()):
+    if not any(files.values()) and not allow_empty:
         for rule in every:
             files_of(rule, rules.root)
         if not any(budget.command for budget in rules.budgets):
             raise BinheftError(f"{rules.config}: no budget has a 'path'; give a FILE")
     runner.notes += [f"'{pattern}' matches nothing." for pattern in files if not files[pattern]]
-    targets = _captured([path for found in files.values() for path in found], rules, companions)
+    matched = [path for found in files.values() for path in found]
+    targets = _captured(matched, rules, companions, download)
     needs: dict[Runnable, set[str]] = {}
     for budget in rules.budgets:
         paths = [path for pattern in budget.patterns for path in files[pattern]]
@@ -79,7 +95,9 @@ def snapshot_of_build(
         for own in targets
         if own.file
     }
-    folder = os.path.commonpath([place.parent for place in places.values()] or [Path()])
+    if len({place.anchor.lower() for place in places.values()}) > 1:
+        raise BinheftError("the files of one snapshot must be on one drive")
+    folder = os.path.commonpath([place.parent for place in places.values()] or [start])
     if root and Path(folder).is_relative_to(start):
         folder = str(start)
     artifacts: dict[str, Artifact] = {}
@@ -90,7 +108,11 @@ def snapshot_of_build(
             raise BinheftError(f"{name} is given twice")
         artifacts[name] = replace(target.artifact, path=name, memory=memory)
     commands = {name_of(own): found for own, found in figures.items() if isinstance(own, tuple)}
-    return Snapshot(tuple(artifacts[name] for name in sorted(artifacts)), commands)
+    # A place outside the project would make the bytes differ from machine to machine.
+    within = Path(folder).relative_to(start).parts if Path(folder).is_relative_to(start) else ()
+    return Snapshot(
+        tuple(artifacts[name] for name in sorted(artifacts)), commands, "/".join(within)
+    )
 
 
 def _require_replaceable(path: Path) -> None:
@@ -99,10 +121,15 @@ def _require_replaceable(path: Path) -> None:
         raise BinheftError(f"{path}: exists and is not a snapshot, so it is not replaced")
 
 
-def _captured(files: Sequence[Path], rules: Rules, companions: Companions) -> list[Target]:
-    build = Build()
+def _captured(
+    files: Sequence[Path], rules: Rules, companions: Companions, download: bool
+) -> list[Target]:
+    targets = []
     for path in distinct_files(files):
         if is_snapshot(path):
             raise BinheftError(f"{path}: is a snapshot already")
-        build.add(path, companions_for(path, rules, companions), with_strings=True)
-    return build.targets
+        own = companions_for(path, rules, companions)
+        is_quick = path.is_file() and path.stat().st_size <= _DEFLATED_UNASKED
+        with_download = download or (is_quick and not is_package(path))
+        targets.append(Target(capture(path, path.as_posix(), own, True, with_download), path, own))
+    return targets

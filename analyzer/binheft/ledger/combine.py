@@ -1,23 +1,36 @@
-"""Several ledgers as one: the slices of a fat file, a package, or both sides of a comparison."""
+"""Several ledgers as one, such as the slices of a fat file or a package's binaries; and back."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
-from binheft.model.arrays import NOWHERE, factorize, filled, ints, joined, offsets_of, sum_by
+from binheft.formats.binary import no_such_slice, same_architecture
+from binheft.ledger.groupings import ELSEWHERE, labels_of
+from binheft.model.arrays import Ints, filled, ints, joined, offsets_of
+from binheft.model.delivery import Delivery
 from binheft.model.image import Kind
 from binheft.model.ledger import Aliases, Labels, Ledger
 from binheft.model.names import Names
+from binheft.model.owners import Role
+from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class
-from binheft.model.size import Query
+from binheft.model.size import CAUSE_LABELS
 
-_LABELS_OF_VIEW = {"namespace": "symbol", "family": "symbol", "directory": "unit"}
+LABELS = ("section", "segment", "member", "slice", "symbol", "unit", "library")
+"""Those of every ledger that was read in full."""
 
 
 def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
-    """The rows of each in turn, with the labels that all of them have."""
-    views = [view for view in ledgers[0].labels if all(view in other.labels for other in ledgers)]
+    """The rows of each in turn, with the labels that all have or have a stand-in for."""
+    shared = set.intersection(*(set(ledger.labels) for ledger in ledgers))
+    shared |= {*ELSEWHERE, *(CAUSE_LABELS if {"symbol", "unit"} <= shared else ())}
+    views = [
+        view for view in _each_once(v for own in ledgers for v in own.labels) if view in shared
+    ]
+    needed = [ledger.needed for ledger in ledgers if ledger.needed is not None]
     aliases = Aliases()
     if "symbol" in views:
         bases = offsets_of(ints([len(ledger.labels["symbol"].names) for ledger in ledgers]))
@@ -35,35 +48,62 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
         joined([ledger.classes for ledger in ledgers]),
         joined([ledger.kinds for ledger in ledgers]),
         np.concatenate([ledger.inferred for ledger in ledgers]),
-        {view: Labels.concat([ledger.labels[view] for ledger in ledgers]) for view in views},
+        {view: Labels.concat([labels_of(own, view) for own in ledgers]) for view in views},
         aliases,
         _explained(ledgers),
         _each_once(source for ledger in ledgers for source in ledger.sources),
         _each_once(note for ledger in ledgers for note in ledger.notes),
+        delivery=Delivery.of_all([ledger.delivery for ledger in ledgers]),
+        lacks=reduce(or_, (ledger.lacks for ledger in ledgers)),
+        firmware=ledgers[0].firmware if len(ledgers) == 1 else None,
+        needed=_each_once(name for own in needed for name in own) if needed else None,
+        load_alignment=min(filter(None, (own.load_alignment for own in ledgers)), default=0),
+        account=min(ledger.account for ledger in ledgers),
     )
 
 
-def condensed(ledger: Ledger, query: Query) -> Ledger:
-    """Only the labels that the query needs, and one row for all that it cannot tell apart."""
-    needed = {_LABELS_OF_VIEW.get(view, view) for view in query.by}
-    labels = {view: own for view, own in ledger.labels.items() if view in needed}
-    keys = [(own.codes, len(own.names)) for own in labels.values()]
-    keys += [(ledger.classes, len(Class))] * bool(query.only or "class" in needed)
-    keys += [(ledger.kinds, len(Kind))] * ("kind" in needed)
-    group, count = keys[0] if keys else (np.zeros(len(ledger.file), np.int8), 1)
-    for codes, more in keys[1:]:
-        group, firsts = factorize(ints(group) * more + codes)
-        count = len(firsts)
-    row = filled(count, NOWHERE)
-    row[group] = np.arange(len(group))
-    inferred = np.zeros(count, bool)
-    inferred[group[ledger.inferred]] = True
-    used = row >= 0
+def empty_ledger(name: str) -> Ledger:
+    """Of a package that holds no binary."""
+    labels = {view: Labels(ints(), Names.of()) for view in (*LABELS, "binary")}
+    columns = (ints(), ints(), ints(), ints(), np.zeros(0, bool))
+    return Ledger(
+        name, Format.ARCHIVE, Architecture.UNKNOWN, "", *columns, labels, delivery=Delivery({})
+    )
+
+
+def listing(like: Ledger, names: Sequence[str], sizes: Ints, role: Role) -> Ledger:
+    """A row for each of some things that are no part of a binary, so named in every view."""
+    count = len(names)
+    labels = Labels(np.arange(count), Names.of(names), roles=filled(count, role))
     return replace(
-        replace(ledger, labels=labels).take(row[used]),
-        file=sum_by(group, ledger.file, count)[used],
-        vm=sum_by(group, ledger.vm, count)[used],
-        inferred=inferred[used],
+        like,
+        file=sizes,
+        vm=sizes,
+        classes=filled(count, Class.OTHER),
+        kinds=filled(count, Kind.STRUCTURE),
+        inferred=np.zeros(count, bool),
+        labels=dict.fromkeys(like.labels, labels),
+        aliases=Aliases(),
+    )
+
+
+def only_slice(ledger: Ledger, arch: str) -> Ledger:
+    slices = ledger.labels["slice"]
+    names = slices.names.texts()
+    chosen = np.array([same_architecture(name, arch) for name in names], bool)
+    if not chosen.any():
+        raise no_such_slice(arch, ledger.architecture.split(", "))
+    if chosen.all():
+        return ledger
+    ledger, name = ledger.take(chosen[slices.codes]), names[int(chosen.argmax())]
+    read_only = ledger.vm * (ledger.classes == Class.RODATA)
+    unnamed = int(read_only[ledger.kinds == Kind.UNNAMED].sum())
+    stripped = (ledger.delivery.stripped or {}).get(name)
+    return replace(
+        ledger,
+        architecture=name,
+        explained=ledger.explained and 1 - unnamed / max(1, int(read_only.sum())),
+        delivery=replace(ledger.delivery, stripped=None if stripped is None else {name: stripped}),
     )
 
 

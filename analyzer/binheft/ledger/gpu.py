@@ -42,8 +42,11 @@ def gpu_ranges(image: Image) -> NamedRanges | None:
         names += [container.table.name, own.name.take(between)]
     if not names:
         return None
+    from binheft.formats.containers.fatbin import HEADERS, UNREADABLE
+
     label, each_once = Names.concat(names).unique()
-    return NamedRanges(image.sections.at_offset(joined(offsets)), joined(sizes), label, each_once)
+    position = image.sections.at_offset(joined(offsets))
+    return NamedRanges(position, joined(sizes), label, each_once, pools=(HEADERS, UNREADABLE))
 
 
 def paint_gpu_code(layers: Layers, image: Image) -> None:

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING
 
 from binheft.formats.magic import HEAD_SIZE, package_type
 from binheft.ledger.analysis import read_ledger
-from binheft.ledger.combine import combined
+from binheft.ledger.combine import combined, empty_ledger
+from binheft.model.delivery import Delivery, Download, Skipped
 from binheft.model.errors import BinheftError
 from binheft.model.frozen import frozen
 from binheft.model.ledger import Labels, Ledger
-from binheft.model.size import VIEWS, Companions
+from binheft.model.size import Companions, Needs
 
 if TYPE_CHECKING:
     from binheft.model.snapshot import Artifact, Snapshot
 
 # The rest of a snapshot's magic number is there to reveal converted line endings.
 _SNAPSHOT_MAGIC = b"\x89binheft"
+_STANDARD_NEEDS = Needs()
 
 
 @frozen
@@ -32,6 +34,8 @@ class Parts:
     """By path within the input."""
     is_package: bool
     notes: tuple[str, ...] = ()
+    download: Download | None = None
+    skipped: tuple[Skipped, ...] = ()
 
 
 def is_snapshot(path: Path) -> bool:
@@ -42,22 +46,26 @@ def is_package(path: Path) -> bool:
     return path.is_dir() or package_type(_first_bytes(path)) is not None
 
 
-def load_ledger(path: Path, companions: Companions, views: Sequence[str] = VIEWS) -> Ledger:
-    return ledger_of(_read_parts(path, companions, views))
+def load_ledger(
+    path: Path, companions: Companions, needs: Needs = _STANDARD_NEEDS, download: bool = False
+) -> Ledger:
+    """A package always has its download. `download` asks for that of a binary or a folder."""
+    return ledger_of(_read_parts(path, companions, needs, download))
 
 
 def load_pair(
     before: Path,
     after: Path,
     companions: Companions,
-    views: Sequence[str],
+    needs: Needs,
     before_companions: Companions,
+    download: bool = False,
 ) -> tuple[Ledger, Ledger]:
     """`companions` are those of `after`. A snapshot has no use for a folder of debug files."""
     if is_search_folder(before_companions.debug_file) and is_snapshot(before):
         before_companions = shared_with(before, companions)
-    old = _read_parts(before, before_companions, views)
-    return paired_ledgers(old, _read_parts(after, companions, views))
+    old = _read_parts(before, before_companions, needs, download)
+    return paired_ledgers(old, _read_parts(after, companions, needs, download))
 
 
 def shared_with(path: Path, companions: Companions) -> Companions:
@@ -67,43 +75,60 @@ def shared_with(path: Path, companions: Companions) -> Companions:
 
 
 def ledger_of(parts: Parts) -> Ledger:
-    if not parts.is_package:
-        return replace(next(iter(parts.ledgers.values())), name=parts.name)
-    labelled = [
-        replace(ledger, labels={**ledger.labels, "binary": Labels.constant(name, len(ledger.file))})
-        for name, ledger in parts.ledgers.items()
-    ]
-    whole = combined(labelled, parts.name)
-    return replace(whole, notes=(*whole.notes, *parts.notes))
+    if parts.is_package:
+        labelled = [
+            replace(own, labels={**own.labels, "binary": Labels.constant(name, len(own.file))})
+            for name, own in parts.ledgers.items()
+        ]
+        whole = combined(labelled, parts.name) if labelled else empty_ledger(parts.name)
+        whole = replace(whole, notes=(*whole.notes, *parts.notes))
+    else:
+        whole = replace(next(iter(parts.ledgers.values())), name=parts.name)
+    delivery = replace(whole.delivery, download=parts.download, skipped=parts.skipped)
+    return replace(whole, delivery=delivery)
 
 
 def paired_ledgers(before: Parts, after: Parts) -> tuple[Ledger, Ledger]:
     """Both ledgers, in which a binary and its counterpart have the later one's name."""
-    if not before.is_package and not after.is_package:
-        return ledger_of(before), ledger_of(after)
     from binheft.ledger.pairing import pair_paths
+    from binheft.ledger.snapshot_upgrade import comparable
 
-    pairs = pair_paths(list(before.ledgers), list(after.ledgers))
-    renamed = {old: new for new, old in sorted(pairs.items()) if old != new}
-    ledgers = {renamed.get(name, name): ledger for name, ledger in before.ledgers.items()}
-    notes = tuple(f"{new} is compared with {old}." for old, new in renamed.items())
-    return (
-        ledger_of(replace(before, ledgers=ledgers, is_package=True)),
-        ledger_of(replace(after, is_package=True, notes=after.notes + notes)),
-    )
+    renamed: dict[str, str] = {}
+    if before.is_package or after.is_package:
+        pairs = pair_paths(list(before.ledgers), list(after.ledgers))
+        renamed = {old: new for new, old in sorted(pairs.items()) if old != new}
+        ledgers = {renamed.get(name, name): ledger for name, ledger in before.ledgers.items()}
+        before = replace(before, ledgers=ledgers, is_package=True)
+        after = replace(after, is_package=True)
+    old, new, notes = comparable(ledger_of(before), ledger_of(after))
+    notes += [f"{later} is compared with {earlier}." for earlier, later in renamed.items()]
+    # A note that both sides have is shown as one about the comparison.
+    return replace(old, notes=(*old.notes, *notes)), replace(new, notes=(*new.notes, *notes))
 
 
 def parts_of(name: str, artifacts: Sequence[Artifact]) -> Parts:
     several = len(artifacts) > 1
-    ledgers = {
-        "/".join(filter(None, (artifact.path * several, binary.member))) or artifact.path: (
-            binary.ledger
+
+    def within(artifact: Artifact, path: str) -> str:
+        return "/".join(filter(None, (artifact.path * several, path))) or artifact.path
+
+    def delivery(artifact: Artifact) -> Delivery:
+        is_package = artifact.is_package
+        download = (
+            artifact.download if is_package else artifact.binaries[0].ledger.delivery.download
         )
-        for artifact in artifacts
-        for binary in artifact.binaries
-    }
+        if download and several:
+            paths = (within(artifact, own.path * is_package) for own in download.entries)
+            entries = zip(download.entries, paths, strict=True)
+            download = replace(download, entries=tuple(e._replace(path=p) for e, p in entries))
+        skipped = tuple(own._replace(path=within(artifact, own.path)) for own in artifact.skipped)
+        return Delivery(download=download, skipped=skipped)
+
+    ledgers = {within(own, b.member): b.ledger for own in artifacts for b in own.binaries}
     notes = tuple(note for artifact in artifacts for note in artifact.notes)
-    return Parts(name, ledgers, several or bool(artifacts[0].binaries[0].member), notes)
+    whole = Delivery.of_all([delivery(artifact) for artifact in artifacts])
+    is_package = len(artifacts) != 1 or artifacts[0].is_package
+    return Parts(name, ledgers, is_package, notes, whole.download, whole.skipped)
 
 
 def snapshot_of(path: Path, companions: Companions) -> Snapshot:
@@ -124,25 +149,34 @@ def is_search_folder(debug_file: Path | None) -> bool:
     return debug_file is not None and debug_file.is_dir() and debug_file.suffix.lower() != ".dsym"
 
 
-def _read_parts(path: Path, companions: Companions, views: Sequence[str]) -> Parts:
+def _read_parts(path: Path, companions: Companions, needs: Needs, download: bool) -> Parts:
     # Snapshots and packages are imported on demand, so a plain binary does not pay for them.
     if is_snapshot(path):
         artifacts = snapshot_of(path, companions).artifacts
         if not artifacts:
-            raise BinheftError(f"{path}: holds the memory figures of commands, and no binary")
-        return parts_of(str(path), artifacts)
+            raise BinheftError(f"{path}: holds no binary")
+        parts = parts_of(str(path), artifacts)
+        if download and not parts.download:
+            raise BinheftError(f"{path}: has no download; make the snapshot with --download")
+        is_wanted = download or not parts.ledgers or (parts.download and parts.download.is_package)
+        return parts if is_wanted else replace(parts, download=None)
     if is_package(path):
         from binheft.ledger.packages import opened_package
 
         refuse_companions(path, companions, "a package")
-        with opened_package(path, companions.arch) as package:
-            ledgers = package.each(partial(_member_ledger, companions, views))
-        return Parts(str(path), ledgers, True, package.notes)
-    return Parts(str(path), {path.name: read_ledger(path, companions, views)}, False)
+        with opened_package(path, companions.arch, download) as package:
+            ledgers = package.each(partial(_member_ledger, companions, needs))
+        return Parts(str(path), ledgers, True, package.notes, package.download, package.skipped)
+    parts = Parts(str(path), {path.name: read_ledger(path, companions, needs)}, False)
+    if download:
+        from binheft.ledger.download import deflated
+
+        return replace(parts, download=deflated(path))
+    return parts
 
 
-def _member_ledger(companions: Companions, views: Sequence[str], file: Path, name: str) -> Ledger:
-    return replace(read_ledger(file, companions, views), name=name)
+def _member_ledger(companions: Companions, needs: Needs, file: Path, name: str) -> Ledger:
+    return replace(read_ledger(file, companions, needs), name=name)
 
 
 def _first_bytes(path: Path) -> bytes:

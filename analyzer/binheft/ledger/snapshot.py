@@ -3,10 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from binheft.files import map_file, write_atomically
-from binheft.formats.binary import same_architecture
+from binheft.formats.binary import no_such_slice, reading, same_architecture
+from binheft.ledger.combine import only_slice
 from binheft.ledger.snapshot_file import (
     ColumnReader,
     ColumnWriter,
@@ -17,12 +16,16 @@ from binheft.ledger.snapshot_file import (
     optional,
 )
 from binheft.ledger.snapshot_ledger import read_labels, read_ledger, write_ledger
+from binheft.ledger.snapshot_records import read_fields, write_fields
+from binheft.ledger.snapshot_version1 import from_version_1
 from binheft.model.arrays import ints
-from binheft.model.errors import BinheftError, MalformedError
-from binheft.model.image import Kind
+from binheft.model.delivery import Omission, Skipped
 from binheft.model.names import Names
-from binheft.model.sections import Class
 from binheft.model.snapshot import Artifact, Binary, Interval, Inventory, Snapshot, Strings
+
+# The other fields of each are plain records.
+_OF_ARTIFACT = ("binaries", "memory")
+_OF_INVENTORY = ("exports", "imports", "initializers", "strings", "fragments")
 
 
 def write_snapshot(snapshot: Snapshot, path: Path) -> int:
@@ -31,54 +34,49 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> int:
     index = {
         "artifacts": [_write_artifact(artifact, columns) for artifact in snapshot.artifacts],
         "commands": {line: _write_memory(memory) for line, memory in snapshot.commands.items()},
+        "folder": snapshot.folder,
     }
-    try:
+    with reading(path):
         content = columns.finish(index)
-    except MalformedError as error:
-        raise BinheftError(f"{path}: {error}") from error
     write_atomically(path, content)
     return len(content)
 
 
 def read_snapshot(path: Path, arch: str | None = None) -> Snapshot:
-    try:
+    with reading(path):
         columns = ColumnReader(map_file(path))
         artifacts = [
             _read_artifact(record, columns) for record in items(columns.index, "artifacts", dict)
         ]
+        if columns.version == 1:
+            artifacts = list(map(from_version_1, artifacts))
         if arch:
-            artifacts = [
-                replace(own, binaries=tuple(_slice(binary, arch) for binary in own.binaries))
-                for own in artifacts
-            ]
+            artifacts = [_of_architecture(artifact, arch) for artifact in artifacts]
         commands = field(columns.index, "commands", dict)
         memory = {line: _read_memory(field(commands, line, dict)) for line in commands}
-        return Snapshot(tuple(artifacts), memory)
-    except MalformedError as error:
-        raise BinheftError(f"{path}: {error}") from error
+        folder = field(columns.index, "folder", str) if columns.version > 1 else ""
+        return Snapshot(tuple(artifacts), memory, folder)
 
 
-def _slice(binary: Binary, arch: str) -> Binary:
-    ledger, slices = binary.ledger, binary.ledger.labels["slice"]
-    names = slices.names.texts()
-    chosen = np.array([same_architecture(name, arch) for name in names], bool)
-    if not chosen.any():
-        raise MalformedError(f"has no {arch} slice; it holds {ledger.architecture}")
-    if chosen.all():
-        return binary
-    ledger = ledger.take(chosen[slices.codes])
-    read_only = ledger.vm * (ledger.classes == Class.RODATA)
-    unnamed = int(read_only[ledger.kinds == Kind.UNNAMED].sum())
-    explained = 1 - unnamed / max(1, int(read_only.sum()))
-    ledger = replace(ledger, architecture=names[int(chosen.argmax())], explained=explained)
-    kept = tuple(own for own in binary.inventories if same_architecture(own.architecture, arch))
-    return replace(binary, ledger=ledger, inventories=kept)
+def _of_architecture(artifact: Artifact, arch: str) -> Artifact:
+    held = {own: own.ledger.architecture.split(", ") for own in artifact.binaries}
+    kept = [own for own in held if any(same_architecture(name, arch) for name in held[own])]
+    if held and not kept:
+        raise no_such_slice(arch, (name for names in held.values() for name in names))
+    others = [Skipped(own.member, Omission.OTHER_ARCHITECTURE) for own in held if own not in kept]
+    binaries = [
+        Binary(
+            binary.member,
+            only_slice(binary.ledger, arch),
+            tuple(own for own in binary.inventories if same_architecture(own.architecture, arch)),
+        )
+        for binary in kept
+    ]
+    return replace(artifact, binaries=tuple(binaries), skipped=(*artifact.skipped, *others))
 
 
 def _write_artifact(artifact: Artifact, columns: ColumnWriter) -> Json:
-    return {
-        "path": artifact.path,
-        "notes": list(artifact.notes),
+    return write_fields(artifact, besides=_OF_ARTIFACT) | {
         "memory": _write_memory(artifact.memory),
         "binaries": [
             {
@@ -92,25 +90,22 @@ def _write_artifact(artifact: Artifact, columns: ColumnWriter) -> Json:
 
 
 def _read_artifact(record: Json, columns: ColumnReader) -> Artifact:
-    path = field(record, "path", str)
+    fields = read_fields(Artifact, record, besides=_OF_ARTIFACT)
     binaries = []
     for binary in items(record, "binaries", dict):
         member = field(binary, "member", str)
-        ledger = read_ledger(field(binary, "ledger", dict), member or path, columns)
+        ledger = read_ledger(field(binary, "ledger", dict), member or fields["path"], columns)
         inventories = [_read_inventory(own, columns) for own in items(binary, "inventories", dict)]
         binaries.append(Binary(member, ledger, tuple(inventories)))
-    if not binaries:
-        raise damaged(f"{path} has no binary")
+    if not binaries and not fields.get("download"):
+        raise damaged(f"{fields['path']} has no binary")
     memory = _read_memory(field(record, "memory", dict))
-    return Artifact(path, tuple(binaries), tuple(items(record, "notes", str)), memory)
+    return Artifact(binaries=tuple(binaries), memory=memory, **fields)
 
 
 def _write_inventory(inventory: Inventory, columns: ColumnWriter) -> Json:
     initializers = inventory.initializers
-    return {
-        "architecture": inventory.architecture,
-        "stripped": inventory.stripped,
-        "opaque": inventory.opaque,
+    return write_fields(inventory, besides=_OF_INVENTORY) | {
         "exports": columns.names(inventory.exports),
         "imports": columns.names(inventory.imports),
         "initializers": None if initializers is None else columns.names(initializers),
@@ -122,14 +117,12 @@ def _write_inventory(inventory: Inventory, columns: ColumnWriter) -> Json:
 def _read_inventory(record: Json, columns: ColumnReader) -> Inventory:
     initializers = optional(record, "initializers", dict)
     return Inventory(
-        architecture=field(record, "architecture", str),
-        stripped=field(record, "stripped", bool),
-        opaque=field(record, "opaque", bool),
         exports=columns.names(field(record, "exports", dict)),
         imports=columns.names(field(record, "imports", dict)),
         initializers=None if initializers is None else columns.names(initializers),
         strings=_read_strings(field(record, "strings", dict), columns),
         fragments=_read_strings(field(record, "fragments", dict), columns),
+        **read_fields(Inventory, record, besides=_OF_INVENTORY),
     )
 
 

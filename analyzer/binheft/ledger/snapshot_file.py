@@ -1,6 +1,6 @@
 """The container of a snapshot: a JSON index and the columns it points to, in one zstd frame.
 
-docs/snapshots.md specifies the bytes. Version 1 must stay readable.
+docs/snapshots.md specifies the bytes. Every earlier version must stay readable.
 """
 
 import json
@@ -16,7 +16,7 @@ from binheft.model.names import Names
 from binheft.model.units import format_size
 
 MAGIC = b"\x89binheft\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_INDEX_BYTES = 64 << 20
 MAX_INTEGERS = 150_000_000
@@ -41,7 +41,8 @@ class ColumnWriter:
         """The lowest byte of every value, then the next: like bytes compress better together."""
         self._integers += len(values)
         width = max(1, (int(values.max(initial=0)).bit_length() + 7) // 8)
-        planes = values.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :width].T
+        room = 1 << (width - 1).bit_length()
+        planes = values.astype(f"<u{room}").view(np.uint8).reshape(-1, room)[:, :width].T
         return {"offset": self._append(planes.tobytes()), "count": len(values), "width": width}
 
     def names(self, names: Names) -> Json:
@@ -67,7 +68,7 @@ class ColumnReader:
     """Trusts nothing in the file: a flaw is a MalformedError."""
 
     def __init__(self, data: Bytes) -> None:
-        index, self._columns, self._integers = _unpack(data)
+        self.version, index, self._columns, self._integers = _unpack(data)
         self._unread = len(self._columns)
         try:
             self.index: object = json.loads(index)
@@ -122,6 +123,10 @@ def damaged(cause: str) -> MalformedError:
     return MalformedError(f"is a damaged snapshot: {cause}")
 
 
+def newer(sign: str) -> MalformedError:
+    return MalformedError(f"was written by a newer binheft: {sign}; upgrade binheft")
+
+
 def _check_limits(index: int, columns: int, integers: int) -> None:
     if integers > MAX_INTEGERS:
         raise MalformedError(
@@ -138,7 +143,7 @@ def _check_limits(index: int, columns: int, integers: int) -> None:
             )
 
 
-def _unpack(data: Bytes) -> tuple[bytes, Bytes, int]:
+def _unpack(data: Bytes) -> tuple[int, bytes, Bytes, int]:
     import zstandard
 
     head = data[: _HEADER.size].tobytes()
@@ -147,11 +152,10 @@ def _unpack(data: Bytes) -> tuple[bytes, Bytes, int]:
     magic, version, index, columns, integers = _HEADER.unpack(head)
     if magic != MAGIC:
         raise damaged("its line endings were converted; mark it `binary` in .gitattributes")
-    if version != VERSION:
-        raise MalformedError(
-            f"is a snapshot of format {version}, and this binheft reads format {VERSION}; "
-            "upgrade binheft"
-        )
+    if version > VERSION:
+        raise newer(f"it is of format {version}, and this binheft reads up to {VERSION}")
+    if not version:
+        raise damaged("it is of format 0")
     _check_limits(index, columns, integers)
     frame = data[_HEADER.size :].data
     try:
@@ -161,4 +165,4 @@ def _unpack(data: Bytes) -> tuple[bytes, Bytes, int]:
         content = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise damaged("it is cut short, or its checksum is wrong") from error
-    return content[:index], np.frombuffer(content, np.uint8)[index:], integers
+    return version, content[:index], np.frombuffer(content, np.uint8)[index:], integers

@@ -4,47 +4,33 @@ from enum import IntEnum
 
 import numpy as np
 
-from binheft.ledger.snapshot_file import (
-    ColumnReader,
-    ColumnWriter,
-    Json,
-    damaged,
-    field,
-    items,
-    optional,
-)
-from binheft.model.arrays import Ints, distinct, factorize, ints, joined, sum_by
+from binheft.ledger.combine import LABELS
+from binheft.ledger.snapshot_file import ColumnReader, ColumnWriter, Json, damaged, field, items
+from binheft.ledger.snapshot_records import member_named, read_fields, write_fields
+from binheft.model.arrays import Ints, factorize, ints, sum_by
 from binheft.model.image import Kind
 from binheft.model.ledger import Aliases, Labels, Ledger
+from binheft.model.owners import Role
 from binheft.model.sections import Class
 
-_REQUIRED_LABELS = ("section", "segment", "member", "slice", "symbol", "unit", "library")
+# Any other field of a Ledger is a plain record.
+_NOT_RECORDS = ("name", "file", "vm", "classes", "kinds", "inferred", "labels", "aliases")
+_TEXTS_OF_OWNERS = ("scopes", "members")
 
 
 def write_ledger(ledger: Ledger, columns: ColumnWriter) -> Json:
     group, first = _rows_with_equal_owners(ledger)
     labels: Json = {}
     for view, label in sorted(ledger.labels.items()):
-        aliased = ledger.aliases.symbol if view == "symbol" else ints()
-        used = distinct(joined([label.codes[first], aliased]))
-        labels[view] = {
-            "codes": columns.integers(ints(np.searchsorted(used, label.codes[first]))),
-            "names": columns.names(label.names.take(used)),
-        }
-        if label.scopes is not None:
-            labels[view]["scopes"] = columns.names(label.scopes.take(used))
+        codes, aliased = label.codes[first], ledger.aliases.symbol if view == "symbol" else ints()
+        used = np.zeros(len(label.names), bool)
+        used[codes] = used[aliased] = True
+        rank = np.cumsum(used) - 1
+        labels[view] = _write_owners(label.owners(np.flatnonzero(used)), rank[codes], columns)
         if view == "symbol":
-            aliases = {
-                "symbol": columns.integers(ints(np.searchsorted(used, aliased))),
-                "names": columns.names(ledger.aliases.names),
-            }
-    return {
-        "format": ledger.format,
-        "architecture": ledger.architecture,
-        "compiler": ledger.compiler,
-        "explained": ledger.explained,
-        "sources": list(ledger.sources),
-        "notes": list(ledger.notes),
+            names = columns.names(ledger.aliases.names)
+            aliases = {"symbol": columns.integers(rank[aliased]), "names": names}
+    return write_fields(ledger, besides=_NOT_RECORDS) | {
         "file": columns.integers(sum_by(group, ledger.file, len(first))),
         "vm": columns.integers(sum_by(group, ledger.vm, len(first))),
         "class": _write_words(ledger.classes[first], Class, columns),
@@ -60,18 +46,13 @@ def read_ledger(record: Json, name: str, columns: ColumnReader) -> Ledger:
     rows = len(file)
     stored = field(record, "labels", dict)
     labels = {
-        view: read_labels(field(stored, view, dict), rows, columns) for view in _REQUIRED_LABELS
+        view: read_labels(field(stored, view, dict), rows, columns)
+        for view in dict.fromkeys([*LABELS, *stored])
     }
     aliases = field(record, "aliases", dict)
     aliased = columns.integers(field(aliases, "symbol", dict), below=len(labels["symbol"].names))
-    explained = optional(record, "explained", float)
-    if explained is not None and not 0 <= explained <= 1:
-        raise damaged("'explained' is not a share")
-    return Ledger(
+    ledger = Ledger(
         name=name,
-        format=field(record, "format", str),
-        architecture=field(record, "architecture", str),
-        compiler=field(record, "compiler", str),
         file=file,
         vm=columns.integers(field(record, "vm", dict), rows),
         classes=_read_words(field(record, "class", dict), rows, Class, columns),
@@ -79,29 +60,62 @@ def read_ledger(record: Json, name: str, columns: ColumnReader) -> Ledger:
         inferred=columns.integers(field(record, "inferred", dict), rows, below=2).astype(bool),
         labels=labels,
         aliases=Aliases(aliased, columns.names(field(aliases, "names", dict), len(aliased))),
-        explained=explained,
-        sources=tuple(items(record, "sources", str)),
-        notes=tuple(items(record, "notes", str)),
+        **read_fields(Ledger, record, besides=_NOT_RECORDS),
     )
+    if ledger.explained is not None and not 0 <= ledger.explained <= 1:
+        raise damaged("'explained' is not a share")
+    return ledger
+
+
+def read_labels(record: Json, rows: int, columns: ColumnReader) -> Labels:
+    names = columns.names(field(record, "names", dict))
+    count = len(names)
+    present = {key: field(record, key, dict) for key, place in record.items() if place is not None}
+    return Labels(
+        columns.integers(field(record, "codes", dict), rows, below=count),
+        names,
+        **{key: columns.names(present[key], count) for key in _TEXTS_OF_OWNERS if key in present},
+        ordinals=columns.integers(present["ordinals"], count) if "ordinals" in present else None,
+        roles=_read_words(present["roles"], count, Role, columns) if "roles" in present else None,
+    )
+
+
+def _write_owners(owners: Labels, codes: Ints, columns: ColumnWriter) -> Json:
+    record = {"codes": columns.integers(codes), "names": columns.names(owners.names)}
+    for key in _TEXTS_OF_OWNERS:
+        if (texts := getattr(owners, key)) is not None:
+            record[key] = columns.names(texts)
+    if owners.ordinals is not None:
+        record["ordinals"] = columns.integers(owners.ordinals)
+    if owners.roles is not None:
+        record["roles"] = _write_words(owners.roles, Role, columns)
+    return record
 
 
 def _rows_with_equal_owners(ledger: Ledger) -> tuple[Ints, Ints]:
     """A group for each row, and each group's first row. No view can tell such rows apart."""
-    first = group = ints(ledger.inferred)
-    codes = [label.codes for _, label in sorted(ledger.labels.items())]
-    for column in (ledger.classes, ledger.kinds, *codes):
-        group, first = factorize(group * (int(column.max(initial=0)) + 1) + ints(column))
+    key, span = ints(ledger.inferred), 2
+    # Several labels may go by one column, as those of a section do.
+    codes = {id(label.codes): label.codes for _, label in sorted(ledger.labels.items())}
+    for column in (ledger.classes, ledger.kinds, *codes.values()):
+        if (count := int(column.max(initial=0)) + 1) == 1:
+            continue
+        if span * count >= 2**63:
+            key, first = factorize(key)
+            span = len(first)
+        key, span = key * count + column, span * count
+    group, first = factorize(key)
     # In the order of the file, neighbours are alike and no enum's numbering shows.
-    order = np.argsort(first)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    return rank[group], first[order]
+    is_first = np.zeros(len(key), bool)
+    is_first[first] = True
+    return (np.cumsum(is_first) - 1)[first][group], np.flatnonzero(is_first)
 
 
 def _write_words(values: Ints, words: type[IntEnum], columns: ColumnWriter) -> Json:
     """Members are stored by name, so that the enum is free to change its numbers."""
-    used = sorted(map(words, distinct(values).tolist()), key=lambda member: member.name)
-    code = np.zeros(max(words) + 1, np.int64)
+    numbers = np.flatnonzero(np.bincount(values)).tolist()
+    used = sorted(map(words, numbers), key=lambda member: member.name)
+    code = np.zeros(max(words) + 1, np.int8)
     code[ints(used)] = np.arange(len(used))
     return {
         "words": [member.name.lower() for member in used],
@@ -110,19 +124,5 @@ def _write_words(values: Ints, words: type[IntEnum], columns: ColumnWriter) -> J
 
 
 def _read_words(record: Json, rows: int, words: type[IntEnum], columns: ColumnReader) -> Ints:
-    known = {member.name.lower(): int(member) for member in words}
-    stored = items(record, "words", str)
-    if unknown := [word for word in stored if word not in known]:
-        raise damaged(f"'{unknown[0]}' is no {words.__name__.lower()} that this binheft knows")
-    codes = columns.integers(field(record, "codes", dict), rows, below=len(stored))
-    return ints([known[word] for word in stored])[codes]
-
-
-def read_labels(record: Json, rows: int, columns: ColumnReader) -> Labels:
-    names = columns.names(field(record, "names", dict))
-    scopes = optional(record, "scopes", dict)
-    return Labels(
-        columns.integers(field(record, "codes", dict), rows, below=len(names)),
-        names,
-        None if scopes is None else columns.names(scopes, len(names)),
-    )
+    members = [member_named(words, word) for word in items(record, "words", str)]
+    return ints(members)[columns.integers(field(record, "codes", dict), rows, below=len(members))]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from binheft.model.frozen import frozen
 
 DELIVERY_METRICS = ("stripped", "download")
+OVERHEAD = "[package headers]"
 
 
 class Omission(Enum):
@@ -123,7 +124,7 @@ class Delivery:
         )
         return Delivery(
             sum(map(Counter, sizes), Counter[str]()) if len(sizes) == len(parts) else None,
-            download if len(downloads) == len(parts) else None,
+            download if parts and len(downloads) == len(parts) else None,
             tuple(skipped for part in parts for skipped in part.skipped),
             GpuCode.summed(code for part in parts for code in part.gpu),
         )

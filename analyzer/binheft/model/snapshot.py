@@ -38,7 +38,7 @@ class Inventory:
     """Version 1 has no imports by copy relocation, and no text outside data sections."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Binary:
     member: str
     """Its path within a package; empty for a file on its own."""
@@ -77,7 +77,7 @@ class Snapshot:
     commands: dict[str, dict[str, Interval]] = field(default_factory=dict)
     """The memory figures of each command line, by metric."""
     folder: str = ""
-    """The folder that the artifacts' paths start from, as a path from the config's or the user's."""
+    """Where the artifacts' paths start from, as a path from the config's or the user's folder."""
 
 
 class SavedSnapshot(NamedTuple):

@@ -13,11 +13,10 @@ _PACKAGE = re.compile(
     r"|tar(\.(gz|bz2|xz|zstd?))?|t(gz|bz2?|xz|zst))$"
 )
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|dylib|pyd|exe|wasm|node|a|lib)$")
-_DEBUG_FILE = re.compile(r"\.(pdb|debug|dbg|dwo|dwp)$|\.dsym/|(^|/)usr/lib/debug/")
+_DEBUG_FILE = re.compile(r"\.(pdb|debug|dbg|dwo|dwp)$|\.dsym/")
 _OBJECT_SUFFIXES = (".o", ".obj")
 # Also the suffixes of formats that are not ours, so their text leaves no doubt.
 _SHARED_SUFFIXES = (".a", ".lib", ".node")
-# Code is never in the last: they name what another library has.
 _NOT_LINKED = (FileType.UNKNOWN, FileType.IR, FileType.COFF, FileType.IMPORT)
 
 
