@@ -28,7 +28,7 @@ from binheft.ledger.identity import (
     symbol_labels,
 )
 from binheft.ledger.layers import Attribution
-from binheft.ledger.origins import origin_edges, origin_labels
+from binheft.ledger.origins import origin_edges, origin_labels, symbol_scopes
 from binheft.ledger.range_views import edges_of, with_range_views
 from binheft.model.arrays import Ints, containing, distinct, joined, narrowed
 from binheft.model.debug import DebugInfo
@@ -135,7 +135,8 @@ class Analysis:
         image, symbols, (ranges, aliases) = self.image, self.symbols, self._attributed
         compiler, sources, notes = self._description
         ledger = _ledger_of(self.path, image, ranges, compiler)
-        ledger.labels["symbol"] = symbol_labels(ranges, symbols, symbols.scope, self._members)
+        scopes = symbol_scopes(self.debug, symbols)
+        ledger.labels["symbol"] = symbol_labels(ranges, symbols, scopes, self._members)
         if self.with_origins:
             ledger.labels.update(origin_labels(image, self.path, self.debug, symbols, ranges))
         read_only = ledger.classes == Class.RODATA
@@ -148,6 +149,7 @@ class Analysis:
             explained=1 - unnamed / total if total else 1.0,
             sources=sources,
             notes=notes,
+            firmware=image.firmware and image.firmware.with_regions(self.debug.regions),
             lacks=ledger.lacks | self._lacked_names(),
         )
 
@@ -222,10 +224,10 @@ def read_ledger(
         asked = STANDARD_VIEWS if needs is VIEWS else tuple(needs)
         needs = Needs(asked, Explain.YES if EXPLAIN in asked else Explain.NO)
     binary, views, explain = open_binary(path, companions.arch), needs.views, needs.explain
-    with_origins = any(view in (*ORIGIN_VIEWS, *CAUSE_LABELS) for view in views)
+    with_origins = any(view in (*ORIGIN_VIEWS, "source", "producer") for view in views)
     needs_names = (
         with_origins
-        or any(view in SYMBOL_VIEWS for view in views)
+        or any(view in (*SYMBOL_VIEWS, *CAUSE_LABELS) for view in views)
         or bool(companions.debug_file or companions.map_file)
     )
 
@@ -234,7 +236,10 @@ def read_ledger(
         if needs_names or image.firmware or len(image.data) <= _EXPLAINED_UP_TO[explain]:
             try:
                 analysis = analysis_of(path, image, companions, with_origins, views)
-                return replace(analysis, for_ledger_only=True).ledger
+                if needs.keep:
+                    needs.keep(analysis)
+                analysis.for_ledger_only = not needs.keep
+                return analysis.ledger
             except BinheftError as error:
                 if needs_names:
                     raise
@@ -268,8 +273,9 @@ def analysis_of(
 ) -> Analysis:
     """Of the labels that are tables of ranges, only those in `views` are read."""
     with reading(path):
-        debug = read_debug_info(image, path, companions, with_origins)
-        return Analysis(path, image, debug, with_origins, views=_own_views(image, views))
+        debug = read_debug_info(image, path, companions, with_origins, views)
+        tables = _own_views(image, views) | debug.views
+    return Analysis(path, image, debug, with_origins, views=tables)
 
 
 def _own_views(image: Image, views: Collection[str]) -> dict[str, NamedRanges]:

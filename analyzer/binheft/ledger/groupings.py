@@ -119,10 +119,10 @@ class Grouping:
         """For those of these groups that have namesakes, whether or not those are shown."""
         if self.namesake is None:
             return {}
-        shared = np.zeros(len(self), bool)
+        uses = np.bincount(self.namesake)
+        shared = np.zeros(len(uses), bool)
         shared[self.namesake[groups]] = True
-        shared &= np.bincount(self.namesake, minlength=len(self)) > 1
-        rows = np.flatnonzero(shared[self.namesake])
+        rows = np.flatnonzero((shared & (uses > 1))[self.namesake])
         homes = replace(self, mangled=False).owners(rows)
         sets: dict[int, dict[int, Owner]] = defaultdict(dict)
         for row, name, home in zip(rows.tolist(), self.namesake[rows].tolist(), homes, strict=True):

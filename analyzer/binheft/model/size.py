@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from binheft.model.arrays import Bools, Ints
 from binheft.model.owners import Owner
@@ -39,6 +39,8 @@ class Needs:
 
     views: tuple[str, ...] = STANDARD_VIEWS
     explain: Explain = Explain.NO
+    keep: Callable[[Any], None] | None = None
+    """Is given the Analysis of each image, for a caller that needs more than its ledger."""
 
 
 class Measure(StrEnum):
