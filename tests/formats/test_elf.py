@@ -81,7 +81,7 @@ def test_firmware_symbols_are_not_shifted_by_thumb_marks(tmp_path: Path) -> None
     (tmp_path / "flash.ld").write_text(script)
     command = "clang --target=thumbv7m-none-eabi -O1 -nostdlib -fuse-ld=lld -T flash.ld -Wl,-emain"
     path = compiled(tmp_path, "firmware.elf", command)
-    rows = rows_of(path, "symbol", "--only", "code")
+    rows = rows_of(path, "symbol", "--only", "code,rodata")
     listed = [line.split() for line in run("llvm-nm", "-S", path).splitlines()]
     assert {name: rows[name]["vm"] for _, _, kind, name in listed if kind == "T"} == {
         name: int(size, 16) for _, size, kind, name in listed if kind == "T"

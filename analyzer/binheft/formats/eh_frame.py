@@ -6,15 +6,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.model.arrays import NOWHERE, Bytes, Ints, factorize, filled, gather, ints, joined, pick
+from binheft.model.arrays import (
+    NOWHERE,
+    Bytes,
+    Ints,
+    among,
+    factorize,
+    filled,
+    gather,
+    ints,
+    joined,
+    pick,
+)
 from binheft.model.frozen import frozen
-from binheft.model.image import Claim, Image, Kind, Ranges
+from binheft.model.image import Claim, Image, Kind, Ranges, References
 from binheft.model.sections import Class
 
-# DW_EH_PE_*: the low four bits give the type, the next three what it is relative to.
+EXCEPTION_TABLES = "[exception tables]"
+
+# DW_EH_PE_*: the low four bits give the type, the next three what it is relative to. The top
+# bit says that the pointer leads to a slot, which holds the real one.
 _TYPES = {0x2: "u2", 0x3: "u4", 0x4: "u8", 0xA: "i2", 0xB: "i4", 0xC: "i8"}
-_ABSOLUTE, _PC_RELATIVE, _OMITTED = 0x00, 0x10, 0xFF
+_ABSOLUTE, _PC_RELATIVE, _RELATIVE_TO, _OMITTED = 0x00, 0x10, 0x70, 0xFF
 _LONGEST_CIE = 256
+# Offsets into a record. A CIE has its version where the others have their function.
+_CIE_POINTER, _FUNCTION, _AUGMENTATION = 4, 8, 9
+_HOLDS_TYPES = (Class.RODATA, Class.DATA, Class.LINKING)
 
 
 @frozen
@@ -22,11 +39,16 @@ class Frames:
     records: Claim
     exception_tables: Claim
     functions: Ranges
+    personalities: References
+    """From each function that has a routine."""
 
 
-class _Encodings(NamedTuple):
-    function: int = _ABSOLUTE
-    exception_table: int = _OMITTED
+class _Shared(NamedTuple):
+    """What a CIE says of the records that point to it."""
+
+    function_encoding: int = _ABSOLUTE
+    table_encoding: int = _OMITTED
+    personality: int = NOWHERE
 
 
 def read_frames(image: Image, sections: Ints) -> Frames:
@@ -37,35 +59,77 @@ def read_frames(image: Image, sections: Ints) -> Frames:
     position = image.sections.start[section] + within
     word = f"{image.byte_order}u4"
     size = ints(gather(image.data, offset, word)) + 4
-    back = ints(gather(image.data, offset + 4, word))
+    back = ints(gather(image.data, offset + _CIE_POINTER, word))
     # A record that points back to a CIE describes a function; a CIE holds what they share.
-    rows = np.flatnonzero((back != 0) & (back <= within + 4) & (size >= 16))
-    function, length, table = (filled(len(offset), NOWHERE) for _ in range(3))
+    rows = np.flatnonzero((back != 0) & (back <= within + _CIE_POINTER) & (size >= 16))
+    function, length, table, personality = (filled(len(offset), NOWHERE) for _ in range(4))
 
-    cie = (offset + 4 - back)[rows]
+    cie = (offset + _CIE_POINTER - back)[rows]
     codes, firsts = factorize(cie)
-    encodings = [_read_cie(image, int(start)) for start in cie[firsts]]
-    for encoding in set(encodings):
-        group = rows[np.array([other == encoding for other in encodings])[codes]]
-        dtype = _dtype(image, encoding.function)
-        if dtype is None:
+    described = [_read_cie(image, int(start)) for start in cie[firsts]]
+    for shared in set(described):
+        group = rows[np.array([other == shared for other in described])[codes]]
+        if not (width := _width(image, shared.function_encoding)):
             continue
-        group = group[size[group] >= 8 + 2 * dtype.itemsize]
-        function[group] = _pointers(image, position[group] + 8, encoding.function, dtype)
-        length[group] = ints(gather(image.data, offset[group] + 8 + dtype.itemsize, dtype))
-        if (table_type := _dtype(image, encoding.exception_table)) is not None:
+        group = group[size[group] >= _FUNCTION + 2 * width]
+        function[group] = _pointers(image, position[group] + _FUNCTION, shared.function_encoding)
+        extent = offset[group] + _FUNCTION + width
+        length[group] = ints(gather(image.data, extent, f"{image.byte_order}u{width}"))
+        personality[group] = shared.personality
+        if table_width := _width(image, shared.table_encoding):
             # One byte gives the length of the augmentation, which starts with this pointer.
-            field = 9 + 2 * dtype.itemsize
-            group = group[size[group] >= field + table_type.itemsize]
-            fields = position[group] + field
-            table[group] = _pointers(image, fields, encoding.exception_table, table_type)
+            field = _FUNCTION + 2 * width + 1
+            group = group[size[group] >= field + table_width]
+            table[group] = _pointers(image, position[group] + field, shared.table_encoding)
 
     known = (function >= 0) & (length > 0) & (length < image.sections.span)
     return Frames(
         Claim(Kind.UNWIND, "[unwind records]", position, size, function),
-        _exception_tables(image, table, function),
+        exception_tables(image, table, function),
         Ranges(function[known], length[known]),
+        References.between(function, personality).take(known & (personality >= 0)),
     )
+
+
+def exception_tables(image: Image, table: Ints, function: Ints) -> Claim:
+    """A table states no length, but the tables lie end to end."""
+    section = image.sections.index_of(table)
+    rows = np.flatnonzero(pick(image.sections.classes, section) == Class.UNWIND)
+    rows = rows[np.argsort(table[rows], kind="stable")]
+    start = table[rows]
+    end = np.minimum(np.append(start[1:], image.sections.span), image.sections.end[section[rows]])
+    return Claim(Kind.UNWIND, EXCEPTION_TABLES, start, end - start, function[rows])
+
+
+def caught_types(image: Image, tables: Claim) -> References:
+    """From the function of each exception table in a linked image, to the types that it names."""
+    start, end = tables.position, tables.position + tables.size
+    head = image.numbers_at(start, "<u8")
+    # No base for the landing pads, the encoding of the types, and the distance to their end.
+    encoding = np.where(head & 0xFF == _OMITTED, head >> 8 & 0xFF, _OMITTED)
+    distance, length = _leading_number(head >> 16)
+    parts = []
+    for each in set(encoding.tolist()):
+        width, at = _width(image, each), start + 2 + length + distance
+        rows = np.flatnonzero((encoding == each) & (at <= end) & (width > 0))
+        # Nothing counts the types, which run back until something else begins. Zero is `...`.
+        while len(rows := rows[at[rows] - width > start[rows]]):
+            at[rows] -= width
+            target = _pointers(image, at[rows], each)
+            is_type = among(image.class_at(target), _HOLDS_TYPES)
+            parts.append(References.between(tables.causes[rows], target).take(is_type))
+            rows = rows[is_type | (image.numbers_at(at[rows], f"u{width}") == 0)]
+    return References.concat(parts)
+
+
+def _leading_number(word: Ints) -> tuple[Ints, Ints]:
+    """The LEB128 number in the low bytes of each word, and how many bytes it takes."""
+    value, length, going = np.zeros_like(word), np.zeros_like(word), np.ones(len(word), bool)
+    for byte in range(5):
+        value |= going * (word >> 8 * byte & 0x7F) << 7 * byte
+        length += going
+        going &= word >> 8 * byte & 0x80 != 0
+    return value, length
 
 
 def _record_starts(content: Bytes, order: str) -> Ints:
@@ -83,58 +147,51 @@ def _record_starts(content: Bytes, order: str) -> Ints:
     return ints(starts) * 4
 
 
-def _dtype(image: Image, encoding: int) -> np.dtype[np.integer] | None:
-    code = _TYPES.get(encoding & 0xF) if encoding & 0xF else f"i{image.pointer_size}"
-    if code is None or encoding & 0xF0 not in (_ABSOLUTE, _PC_RELATIVE):
-        return None
-    return np.dtype(image.byte_order + (code if encoding else f"u{image.pointer_size}"))
+def _type(image: Image, encoding: int) -> str:
+    """As numpy spells it. Empty for an encoding that we do not read."""
+    if encoding & _RELATIVE_TO not in (_ABSOLUTE, _PC_RELATIVE):
+        return ""
+    native = f"{'i' if encoding & _PC_RELATIVE else 'u'}{image.pointer_size}"
+    return _TYPES.get(encoding & 0xF, "") if encoding & 0xF else native
 
 
-def _read_cie(image: Image, offset: int) -> _Encodings:
-    version, rest = image.data[offset + 8 : offset + 9], image.data[offset + 9 :][:_LONGEST_CIE]
-    augmentation, _, fields = rest.tobytes().partition(b"\0")
+def _width(image: Image, encoding: int) -> int:
+    return int(_type(image, encoding)[1:] or 0)
+
+
+def _read_cie(image: Image, offset: int) -> _Shared:
+    record = image.data[offset:][:_LONGEST_CIE].tobytes()
+    augmentation = record[_AUGMENTATION:].partition(b"\0")[0]
     if not augmentation.startswith(b"z"):
-        return _Encodings()
-    stream = iter(fields)
+        return _Shared()
+    record = record.ljust(2 * _LONGEST_CIE, b"\0")
+    at = _AUGMENTATION + len(augmentation) + 1
     # Code and data alignment, return register (one byte in version 1), augmentation length.
-    for is_byte in (False, False, version[0] == 1, False):
-        while next(stream, 0) >= 0x80 and not is_byte:
-            pass
-    found = _Encodings()
-    for letter in augmentation[1:]:
-        if letter == ord("R"):
-            found = found._replace(function=next(stream, _OMITTED))
-        elif letter == ord("L"):
-            found = found._replace(exception_table=next(stream, _OMITTED))
-        elif letter == ord("P"):
-            personality = _dtype(image, next(stream, 0) & 0xF)
-            for _ in range(personality.itemsize if personality else 0):
-                next(stream, 0)
-    return found
+    for is_byte in (False, False, record[_FUNCTION] == 1, False):
+        while record[at] >= 0x80 and not is_byte:
+            at += 1
+        at += 1
+    shared = _Shared()
+    for letter in augmentation[1:8].decode("latin-1"):
+        encoding = record[at]
+        at += letter in "RLP"
+        if letter == "R":
+            shared = shared._replace(function_encoding=encoding)
+        elif letter == "L":
+            shared = shared._replace(table_encoding=encoding)
+        elif letter == "P":
+            if image.linked and _width(image, encoding):
+                field = image.sections.at_offset(ints([offset + at]))
+                shared = shared._replace(personality=int(_pointers(image, field, encoding)[0]))
+            at += _width(image, encoding & 0xF)
+    return shared
 
 
-def _pointers(image: Image, fields: Ints, encoding: int, dtype: np.dtype[np.integer]) -> Ints:
+def _pointers(image: Image, fields: Ints, encoding: int) -> Ints:
     """The position that the pointer at each of these positions means."""
     sections = image.sections
     if not image.linked:
-        references = image.references
-        order = np.argsort(references.source, kind="stable")
-        found = pick(
-            order, np.minimum(np.searchsorted(references.source[order], fields), len(order) - 1)
-        )
-        return np.where(
-            pick(references.source, found) == fields, pick(references.target, found), NOWHERE
-        )
-    stored = ints(gather(image.data, sections.offset_of(fields), dtype))
+        return image.references.starting_at(fields).target
+    stored = image.numbers_at(fields, image.byte_order + _type(image, encoding))
     address = stored + sections.address_of(fields) if encoding & _PC_RELATIVE else stored
     return np.where(stored == 0, NOWHERE, sections.at_address(address))
-
-
-def _exception_tables(image: Image, table: Ints, function: Ints) -> Claim:
-    """A table states no length, but the tables lie end to end."""
-    section = image.sections.index_of(table)
-    rows = np.flatnonzero(pick(image.sections.classes, section) == Class.UNWIND)
-    rows = rows[np.argsort(table[rows], kind="stable")]
-    start = table[rows]
-    end = np.minimum(np.append(start[1:], image.sections.span), image.sections.end[section[rows]])
-    return Claim(Kind.UNWIND, "[exception tables]", start, end - start, function[rows])

@@ -37,6 +37,7 @@ class Section(NamedTuple):
     """One row of Sections, for readers that find a handful. `label` defaults to the name."""
 
     name: bytes | str
+    """Bytes as the file has them, or text that we made up."""
     kind: Class
     file_offset: int
     file_size: int
@@ -95,10 +96,13 @@ def sections_of(rows: Sequence[Section]) -> Sections:
         # Addresses in the upper half, as kernels have, wrap to negative numbers.
         return ints(np.array([getattr(row, name) % 2**64 for row in rows], np.uint64))
 
+    made_up = ints([isinstance(row.name, str) for row in rows]) * int(SectionFlag.MADE_UP)
     return Sections(
         Names.of(row.name for row in rows),
         Names.of(row.name if row.label is None else row.label for row in rows),
-        *map(column, ("kind", "flags", "file_offset", "file_size", "address", "vm_size")),
+        column("kind"),
+        column("flags") | made_up,
+        *map(column, ("file_offset", "file_size", "address", "vm_size")),
         *map(column, ("alignment", "segment", "member")),
     )
 
@@ -112,7 +116,7 @@ def unloaded(label: str, offset: Ints, size: Ints, member: Ints, kind: Class) ->
         name,
         name,
         filled(count, kind),
-        zeros,
+        zeros + int(SectionFlag.MADE_UP),
         offset,
         size,
         nowhere,
@@ -185,7 +189,7 @@ def _without_overlaps(sections: Sections) -> Sections:
     return replace(sections, file_offset=offset, file_size=size)
 
 
-def _uncovered(starts: Ints, ends: Ints, outer: Ints, outer_ends: Ints) -> tuple[Ints, Ints, Ints]:
+def uncovered(starts: Ints, ends: Ints, outer: Ints, outer_ends: Ints) -> tuple[Ints, Ints, Ints]:
     """The parts of the outer ranges that no inner range covers: start, size, outer range."""
     edges = distinct(np.concatenate([starts, ends, outer, outer_ends]))
     points = edges[:-1]
@@ -202,7 +206,7 @@ def _file_gaps(sections: Sections, data: Bytes, members: Members, segments: Ints
     starts = sections.file_offset[stored]
     # Empty ranges at the edges of segments split a gap into its loaded and unloaded parts.
     cuts = np.concatenate([segments[:, 0], segments[:, 0] + segments[:, 1]])
-    offset, size, member = _uncovered(
+    offset, size, member = uncovered(
         np.concatenate([starts, cuts]),
         np.concatenate([starts + sections.file_size[stored], cuts]),
         members.offset,
@@ -218,7 +222,7 @@ def _file_gaps(sections: Sections, data: Bytes, members: Members, segments: Ints
     name = names.take(np.where(blank, 0, np.where(last, 1, 2)))
     member = np.where(members.name.lengths[member] > 0, member, NOWHERE)
     gaps = unloaded("", offset, size, member, Class.OTHER)
-    return replace(gaps, name=name, label=name, flags=blank * int(SectionFlag.FILLER))
+    return replace(gaps, name=name, label=name, flags=gaps.flags + blank * int(SectionFlag.FILLER))
 
 
 def _placed_in(sections: Sections, segments: Ints) -> Sections:
@@ -226,10 +230,10 @@ def _placed_in(sections: Sections, segments: Ints) -> Sections:
     address, vm_size = sections.address.copy(), sections.vm_size.copy()
     segment = sections.segment.copy()
     offset = sections.file_offset
-    bracketed = sections.name.startswith(b"[") & (sections.file_size > 0)
+    made_up = sections.has(SectionFlag.MADE_UP) & (sections.file_size > 0)
     for index, (file_offset, file_size, start, size) in enumerate(segments):
         mapped_end = file_offset + min(file_size, size)
-        mapped = bracketed & (address == NOWHERE) & (offset >= file_offset) & (offset < mapped_end)
+        mapped = made_up & (address == NOWHERE) & (offset >= file_offset) & (offset < mapped_end)
         address[mapped] = start + offset[mapped] - file_offset
         vm_size[mapped] = np.minimum(sections.file_size[mapped], mapped_end - offset[mapped])
         inside = (address != NOWHERE) & (address >= start) & (address < start + size)
@@ -240,7 +244,7 @@ def _placed_in(sections: Sections, segments: Ints) -> Sections:
 def _memory_gaps(sections: Sections, segments: Ints) -> Sections:
     loaded = (sections.address != NOWHERE) & (sections.vm_size > 0)
     starts = sections.address[loaded]
-    address, size, segment = _uncovered(
+    address, size, segment = uncovered(
         starts, starts + sections.vm_size[loaded], segments[:, 2], segments[:, 2] + segments[:, 3]
     )
     if size.sum(dtype=float) > MAX_SECTION_SIZE or (size < 0).any():

@@ -9,7 +9,6 @@ from binheft.formats.machines import machine_of
 from binheft.formats.machines.machine import AFTER, BEFORE, Hits, Window
 from binheft.formats.machines.x86 import words_within
 from binheft.model.arrays import (
-    NOWHERE,
     Bools,
     Bytes,
     Ints,
@@ -94,7 +93,7 @@ def without_thumb_bit(image: Image, targets: Ints) -> Ints:
     if not machine_of(image).marks_thumb:
         return targets
     is_odd = image.sections.address_of(targets) % 2 == 1
-    return targets - (is_odd & (image.class_at(targets) == Class.CODE))
+    return np.where(is_odd & (image.class_at(targets) == Class.CODE), targets - 1, targets)
 
 
 def misread(image: Image, found: References, function_start: Ints, lands_on_start: Bools) -> Bools:
@@ -153,7 +152,7 @@ def _holding(image: Image, classes: tuple[Class, ...]) -> Bools:
     sections, islands = image.sections, image.islands
     holds = sections.of_class(*classes)
     holds[sections.index_of(islands.position[among(islands.classes, classes)])] = True
-    return holds & (sections.vm_size > 0) & (sections.address != NOWHERE)
+    return holds & sections.is_addressed
 
 
 def _scan(image: Image, into: tuple[Class, ...], find: Finder) -> References:
@@ -164,7 +163,7 @@ def _scan(image: Image, into: tuple[Class, ...], find: Finder) -> References:
     high = int((sections.address + sections.vm_size)[wanted].max())
     rows = np.flatnonzero(_holding(image, (Class.CODE,))).tolist()
     source, address = _search(image, rows, find, low, high)
-    target = without_thumb_bit(image, sections.at_address(address))
+    target = without_thumb_bit(image, sections.at_address_from(source, address))
     real = among(np.arange(len(Class) + 1), into)[image.class_at(target)]
     real &= image.islands.index_of(source) < 0
     return References.between(source[real], target[real])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -16,6 +18,7 @@ from binheft.model.arrays import (
     Bools,
     Bytes,
     Ints,
+    among,
     containing,
     filled,
     gather,
@@ -23,12 +26,16 @@ from binheft.model.arrays import (
     joined,
     pick,
 )
+from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
 from binheft.model.platforms import Architecture, Format
 from binheft.model.regions import Firmware
 from binheft.model.sections import Sections
 from binheft.model.symbols import Symbols
+
+_TERMINATED = re.compile(rb"[^\0]{0,1024}")
+_UPX = re.compile(rb"UPX!|UPX0\0")
 
 
 class Kind(IntEnum):
@@ -71,6 +78,10 @@ class Claim:
     cause: Ints | None = None
     """For each range, a position in the symbol that it is charged to, or NOWHERE."""
 
+    @property
+    def causes(self) -> Ints:
+        return filled(len(self.position), NOWHERE) if self.cause is None else self.cause
+
 
 @frozen
 class References:
@@ -99,6 +110,16 @@ class References:
 
     def take(self, rows: Ints | Bools) -> References:
         return References(self.source[rows], self.target[rows], self.symbol[rows])
+
+    def starting_at(self, sources: Ints) -> References:
+        """For each source, a reference from just there. Where none is, all else is NOWHERE."""
+        start = self.source[self._order]
+        rows = pick(self._order, containing(start, start + 1, sources))
+        return References(sources, pick(self.target, rows), pick(self.symbol, rows))
+
+    @cached_property
+    def _order(self) -> Ints:
+        return np.argsort(self.source, kind="stable")
 
 
 @frozen
@@ -150,10 +171,14 @@ class Modes:
     position: Ints = field(default_factory=ints)
     mode: Ints = field(default_factory=ints)
 
+    def at(self, positions: Ints) -> Ints:
+        return np.append(Mode.UNKNOWN, self.mode)[
+            np.searchsorted(self.position, positions, "right")
+        ]
+
     def allow(self, mode: Mode, positions: Ints) -> Bools:
         """Whether each position is in this mode, or may be."""
-        allowed = np.append(True, (self.mode == mode) | (self.mode == Mode.UNKNOWN))
-        return allowed[np.searchsorted(self.position, positions, "right")]
+        return among(self.at(positions), (mode, Mode.UNKNOWN))
 
 
 @dataclass(frozen=True)
@@ -191,6 +216,11 @@ class Image:
     """In a thin archive: the rest of `data` is its members, which are other files."""
     holds_ir: bool = False
     """Some members hold only compiler IR, so their code, data and references are unknown."""
+    has_section_headers: bool = True
+    nests_archives: bool = False
+    """Some members are archives, which are not opened."""
+    load_address: int | None = None
+    """Of linked ELF: where its first segment starts."""
     load_alignment: int | None = None
     """Of linked ELF: the least alignment of its segments, and so the largest page that suits."""
     firmware: Firmware | None = None
@@ -208,6 +238,11 @@ class Image:
     @cached_property
     def islands(self) -> Islands:
         return Islands()
+
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        """The libraries that it asks the loader for."""
+        return ()
 
     @cached_property
     def modes(self) -> Modes:
@@ -273,7 +308,7 @@ class Image:
 
     @cached_property
     def optimization(self) -> str:
-        """The flag that most of the code records it was compiled with, such as -O2, or empty."""
+        """The flag that all the recorded command lines agree on, such as -O2, or empty."""
         return ""
 
     @cached_property
@@ -281,6 +316,22 @@ class Image:
         """The entries that `-z pack-relative-relocs` would pack: the word that each one writes,
         and the size of the entry."""
         return Ranges()
+
+    @property
+    def is_packed(self) -> bool:
+        """UPX compressed it, so that all we can read is the code that unpacks it."""
+        return self.linked and _UPX.search(self.data[:1024].tobytes()) is not None
+
+    @contextmanager
+    def reading_part(self, what: str) -> Iterator[None]:
+        """For a table that the rest can do without: if it cannot be read, a note says so."""
+        try:
+            yield
+        except MalformedError as error:
+            if (
+                note := f"{what} could not be read, so its names are missing ({error})."
+            ) not in self.notes:
+                self.notes.append(note)
 
     def forget(self) -> None:
         """Free the lazy tables. They are read again on demand."""
@@ -300,6 +351,15 @@ class Image:
         numbers = filled(len(positions), 0)
         numbers[held] = ints(gather(self.data, offsets[held], dtype))
         return numbers
+
+    def texts_at(self, positions: Ints) -> Names:
+        """A few terminated strings, without a scan of the tables that hold them."""
+        sections, view, texts = self.sections, self.data.data, []
+        ends = pick(sections.file_offset + sections.file_size, sections.index_of(positions))
+        for start, end in zip(sections.offset_of(positions).tolist(), ends.tolist(), strict=True):
+            match = _TERMINATED.match(view, start, end) if start >= 0 else None
+            texts.append(match[0] if match else b"")
+        return Names.of(texts)
 
     def class_at(self, positions: Ints) -> Ints:
         """The Class of the byte at each position, or NOWHERE."""

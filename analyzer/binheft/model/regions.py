@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 NO_REGION = "[in no region]"
+_ALIGNMENT = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Placement:
     size: int
     load_address: int | None
     """Where its contents are stored. None if it has none, as .bss and a stack do not."""
+    in_ram: bool = False
+    """Zeroed, copied or written at run time. Of overlays that share a place, only the longest."""
+
+    @property
+    def in_flash(self) -> bool:
+        return self.load_address is not None
 
 
 @dataclass(frozen=True)
@@ -53,19 +60,23 @@ class Firmware:
     def use(self) -> tuple[RegionUse, ...]:
         """As `--print-memory-usage` has it: a section counts where it runs and where it is kept."""
         used = dict.fromkeys(self.regions, 0)
-        for placement in self.placements:
-            for start in {placement.address, placement.load_address}:
-                if start is not None and (region := _region_at(self.regions, start)):
-                    used[region] = max(used[region], start + placement.size - region.origin)
+        starts = {(p.address, p.size) for p in self.placements}
+        starts |= {(p.load_address, p.size) for p in self.placements if p.load_address is not None}
+        for start, size in sorted(starts):
+            # What follows on from a region's last section is in it, though it has overflowed.
+            overflowed = (
+                r for r in self.regions if used[r] and 0 <= start - r.origin - used[r] < _ALIGNMENT
+            )
+            if region := self._region_at(start) or next(overflowed, None):
+                used[region] = max(used[region], start + size - region.origin)
         return tuple(RegionUse(r.name, size, r.capacity) for r, size in used.items())
 
     def region_name(self, address: int) -> str:
         """The row of the `region` view for what lies at this address."""
-        region = _region_at(self.regions, address)
+        region = self._region_at(address)
         return region.name if region else NO_REGION
 
-
-def _region_at(regions: Sequence[Region], address: int) -> Region | None:
-    """Scripts may declare one region inside another, and then mean the smaller."""
-    holders = [region for region in regions if region.holds(address)]
-    return min(holders, key=lambda region: region.capacity, default=None)
+    def _region_at(self, address: int) -> Region | None:
+        """A script may declare one region inside another, and then means the smaller."""
+        holders = [region for region in self.regions if region.holds(address)]
+        return min(holders, key=lambda region: region.capacity, default=None)

@@ -26,6 +26,7 @@ from binheft.model.arrays import (
     joined,
     offsets_of,
     pick,
+    run_starts,
 )
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
@@ -73,10 +74,8 @@ class SectionFlag(IntFlag):
     """Jumps to what the loader binds, as in a PLT. Each is there only for its callers."""
     SLOTS = auto()
     """Addresses that the linker or loader fills in, as in a GOT. Each only for its users."""
-    FLASH = auto()
-    """Of firmware: stored in the image that is written to the chip."""
-    RAM = auto()
-    """Of firmware: zeroed, copied or written at run time."""
+    MADE_UP = auto()
+    """No section of the file: we named it, in brackets."""
     LEFTOVER = auto()
     """A table that an editor such as patchelf replaced, and that nothing reads any more."""
 
@@ -154,8 +153,19 @@ class Sections:
         return containing(self.start, self.end, positions)
 
     def at_address(self, addresses: Ints) -> Ints:
-        """The position of each address, or NOWHERE."""
+        """The position of each address, or NOWHERE. Of overlays, it is in the longest."""
         return self._locate(self._by_address, self.address, self.vm_size, addresses)
+
+    def at_address_from(self, sources: Ints, addresses: Ints) -> Ints:
+        """As `at_address`, but code in an overlay means its own, and not another in that place."""
+        found = self.at_address(addresses)
+        if len(self._by_address) == np.count_nonzero(self.is_addressed):
+            return found
+        own = self.index_of(sources)
+        within = addresses - self.address[own]
+        return np.where(
+            (within >= 0) & (within < self.vm_size[own]), self.start[own] + within, found
+        )
 
     def at_offset(self, offsets: Ints) -> Ints:
         """The position of each offset into `Image.data`, or NOWHERE."""
@@ -169,10 +179,16 @@ class Sections:
         """The offset into `Image.data` of each position, or NOWHERE."""
         return self._project(self.file_offset, self.file_size, positions)
 
+    @property
+    def is_addressed(self) -> Bools:
+        return (self.vm_size > 0) & np.not_equal(self.address, NOWHERE)
+
     @cached_property
     def _by_address(self) -> Ints:
-        rows = np.flatnonzero((self.vm_size > 0) & (self.address != NOWHERE))
-        return rows[np.argsort(self.address[rows], kind="stable")]
+        """Without those that lie wholly within another."""
+        rows = np.flatnonzero(self.is_addressed)
+        rows = rows[np.lexsort((-self.vm_size[rows], self.address[rows]))]
+        return rows[run_starts(np.maximum.accumulate((self.address + self.vm_size)[rows]))]
 
     @cached_property
     def _by_offset(self) -> Ints:

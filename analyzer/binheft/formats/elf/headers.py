@@ -41,6 +41,8 @@ class Machine(IntEnum):
     S390 = 22
     ARM = 40
     X86_64 = 62
+    AVR = 83
+    MSP430 = 105
     ARM64 = 183
     RISCV = 243
 
@@ -73,6 +75,44 @@ class Type(IntEnum):
     VERDEF = 0x6FFFFFFD
     VERNEED = 0x6FFFFFFE
     VERSYM = 0x6FFFFFFF
+
+
+class Tag(IntEnum):
+    """d_tag."""
+
+    NEEDED = 1
+    PLTRELSZ = 2
+    PLTGOT = 3
+    HASH = 4
+    STRTAB = 5
+    SYMTAB = 6
+    RELA = 7
+    RELASZ = 8
+    STRSZ = 10
+    INIT = 12
+    FINI = 13
+    REL = 17
+    RELSZ = 18
+    PLTREL = 20
+    JMPREL = 23
+    INIT_ARRAY = 25
+    FINI_ARRAY = 26
+    INIT_ARRAYSZ = 27
+    FINI_ARRAYSZ = 28
+    PREINIT_ARRAY = 32
+    PREINIT_ARRAYSZ = 33
+    RELRSZ = 35
+    RELR = 36
+    ANDROID_REL = 0x6000000F
+    ANDROID_RELSZ = 0x60000010
+    ANDROID_RELA = 0x60000011
+    ANDROID_RELASZ = 0x60000012
+    ANDROID_RELR = 0x6FFFE000
+    ANDROID_RELRSZ = 0x6FFFE001
+    GNU_HASH = 0x6FFFFEF5
+    VERSYM = 0x6FFFFFF0
+    VERDEF = 0x6FFFFFFC
+    VERNEED = 0x6FFFFFFE
 
 
 STATIC_RELOCATIONS = (Type.RELA, Type.REL, Type.CREL)

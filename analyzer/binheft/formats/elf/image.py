@@ -8,21 +8,57 @@ from functools import cached_property
 import numpy as np
 
 from binheft.files import release
-from binheft.formats import layout
-from binheft.formats.eh_frame import Frames, read_frames
+from binheft.formats import go, layout
+from binheft.formats.eh_frame import Frames, caught_types, read_frames
 from binheft.formats.elf import headers as elf
-from binheft.formats.elf import relocations
+from binheft.formats.elf import minidebug, relocations
 from binheft.formats.elf.descriptors import Descriptors, read_descriptors
-from binheft.formats.elf.headers import FileHeaders, Flavour, Machine, SectionHeaders, Type
-from binheft.formats.elf.loading import Loading
+from binheft.formats.elf.firmware import (
+    is_microcontroller,
+    read_firmware,
+    reservations,
+    vector_tables,
+)
+from binheft.formats.elf.headers import FileHeaders, Flavour, Machine, SectionHeaders, Tag, Type
+from binheft.formats.elf.islands import find_islands
+from binheft.formats.elf.loading import Loading, SegmentType
+from binheft.formats.elf.marks import read_marks
+from binheft.formats.elf.patchelf import with_leftovers
+from binheft.formats.elf.plt import plt_symbols
+from binheft.formats.elf.relocation_types import types_of
 from binheft.formats.elf.sections import describe
+from binheft.formats.elf.switches import optimization_level
 from binheft.formats.elf.symbols import SymbolTable, read_entries, read_symbols
-from binheft.formats.elf.unwind import arm_index, frame_index
+from binheft.formats.elf.unwind import ArmIndex, frame_index
 from binheft.formats.layout import Members
-from binheft.formats.scanning import stored_pointers
-from binheft.model.arrays import NOWHERE, Bytes, Ints, among, distinct, filled, gather, ints
+from binheft.formats.scanning import stored_pointers, without_thumb_bit
+from binheft.formats.stubs import shared_stubs
+from binheft.model.arrays import (
+    NOWHERE,
+    Bytes,
+    Ints,
+    among,
+    distinct,
+    filled,
+    gather,
+    ints,
+    narrowed,
+)
 from binheft.model.errors import MalformedError
-from binheft.model.image import Claim, DebugLink, Groups, Image, Kind, Ranges, References
+from binheft.model.frozen import frozen
+from binheft.model.image import (
+    Claim,
+    DebugLink,
+    Groups,
+    Image,
+    Islands,
+    Kind,
+    Mode,
+    Modes,
+    Ranges,
+    Recovered,
+    References,
+)
 from binheft.model.names import Names, to_text
 from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class, SectionFlag, Sections
@@ -30,6 +66,7 @@ from binheft.model.symbols import SymbolFlag, Symbols
 
 _ARCHITECTURES: dict[int, str] = {member: member.name.lower() for member in Machine}
 _GRP_COMDAT = 1
+_MOST_RECORDS = 256
 
 
 def read_elf(data: Bytes, members: Members) -> ElfImage:
@@ -54,6 +91,7 @@ def read_elf(data: Bytes, members: Members) -> ElfImage:
         sections = layout.cover(
             Sections.concat(parts), data, layout.whole(0, len(data)), loading.segments
         )
+        sections = with_leftovers(sections, data, first_gap=sum(map(len, parts)))
         segments = [*loading.segment_names, "TLS"]
         per_thread = (sections.address == NOWHERE) & (sections.vm_size > 0)
         sections.segment[per_thread] = len(segments) - 1
@@ -76,7 +114,10 @@ def read_elf(data: Bytes, members: Members) -> ElfImage:
         segments=segments,
         members=Names.of() if linked else members.name,
         notes=notes,
+        has_section_headers=bool(files.section_count[0]),
+        load_address=next((s.address for s in loading.segments), None) if loading else None,
         load_alignment=loading.alignment if loading else None,
+        firmware=read_firmware(loading, headers) if loading else None,
         flavour=flavour,
         headers=headers,
         loading=loading,
@@ -124,6 +165,15 @@ def _common_rows(data: Bytes, flavour: Flavour, headers: SectionHeaders) -> Sect
     return replace(rows, vm_size=size, alignment=alignment, flags=rows.flags + SectionFlag.WRITABLE)
 
 
+@frozen
+class _Dynamic:
+    """What the loader's relocations do."""
+
+    pointers: References
+    relative: Ranges
+    copies: Ints
+
+
 @dataclass(eq=False, kw_only=True)
 class ElfImage(Image):
     flavour: Flavour
@@ -158,7 +208,85 @@ class ElfImage(Image):
 
     @cached_property
     def symbols(self) -> Symbols:
-        return self._table.symbols
+        symbols = self._table.symbols
+        if not self.loading or not (self.fixed_address or self.loading.of_type(SegmentType.INTERP)):
+            return symbols
+        copied = among(symbols.position, self._dynamic.copies) & symbols.has(SymbolFlag.GLOBAL)
+        imported = symbols.flags & ~int(SymbolFlag.EXPORTED) | int(SymbolFlag.IMPORTED)
+        return replace(symbols, flags=np.where(copied, imported, symbols.flags))
+
+    @cached_property
+    def recovered(self) -> list[Recovered]:
+        if not self.linked:
+            return []
+        found = [
+            Recovered("MiniDebugInfo", self._mini_symbols()),
+            Recovered(go.SOURCE, self._go.functions),
+            Recovered("", self._stubs),
+            Recovered(
+                "", reservations(self, self._table.anchor) if self.firmware else Symbols.none()
+            ),
+        ]
+        return [each for each in found if len(each.symbols)]
+
+    def _mini_symbols(self) -> Symbols:
+        for row in self.sections.named(minidebug.SECTION)[:1] if self.stripped else ():
+            with self.reading_part(f"MiniDebugInfo ({minidebug.SECTION})"):
+                content = minidebug.unpacked(self.contents(row))
+                inner = read_elf(content, layout.whole(0, len(content)))
+                symbols = inner.symbols
+                position = self.sections.at_address(inner.sections.address_of(symbols.position))
+                symbols = replace(
+                    symbols, position=position, flags=symbols.flags & ~int(SymbolFlag.EXPORTED)
+                )
+                return symbols.take((position >= 0) & ~among(position, self.symbols.position))
+        return Symbols.none()
+
+    @cached_property
+    def _go(self) -> go.GoTable:
+        return go.go_table(self)
+
+    @cached_property
+    def _stubs(self) -> Symbols:
+        if not self.linked:
+            return Symbols.none()
+        stubs = plt_symbols(self)
+        # mold names them itself.
+        return stubs.take(~among(stubs.position, self.symbols.position))
+
+    @cached_property
+    def islands(self) -> Islands:
+        if not self.linked:
+            return Islands()
+        in_ram = self.sections.has(SectionFlag.WRITABLE)
+        if self.firmware:
+            in_ram &= self.sections.name.equals(
+                *(p.section.encode() for p in self.firmware.placements if p.in_ram)
+            )
+        return find_islands(self, read_marks(self, self.flavour, self.headers), in_ram)
+
+    @cached_property
+    def modes(self) -> Modes:
+        default = Mode.THUMB if is_microcontroller(self.data, self.headers) else Mode.UNKNOWN
+        return read_marks(self, self.flavour, self.headers).modes(self.sections, default)
+
+    @cached_property
+    def global_pointer(self) -> int | None:
+        if self.flavour.machine == Machine.RISCV or not self.loading:
+            return self._table.global_pointer
+        sections = self.sections
+        tables = np.append(sections.named(".got.plt"), sections.named(".got"))
+        return self.loading.tags.get(Tag.PLTGOT) or next(
+            iter(sections.address[tables].tolist()), None
+        )
+
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        if not self.loading:
+            return ()
+        table = self.sections.at_address(ints([self.loading.tags.get(Tag.STRTAB, NOWHERE)]))
+        starts = ints([value for tag, value in self.loading.dynamic if tag == Tag.NEEDED])
+        return tuple(self.texts_at(table + starts * (table >= 0)).texts())
 
     @cached_property
     def stripped(self) -> bool:
@@ -179,23 +307,42 @@ class ElfImage(Image):
         inside = (within >= 0) & (within < self.sections.extent[section])
         source = np.where(inside, self.sections.start[section] + within, NOWHERE)
         symbol = self._note_entries(found, source)
+        if self.linked and self.flavour.machine == Machine.ARM:
+            # The linker wrote over the addends, so a scan of the code knows better.
+            return References()
         return self._to_code(
             relocations.static_references(self, self.flavour, found, source, symbol, self._table)
         )
 
     @cached_property
-    def pointers(self) -> References:
+    def _dynamic(self) -> _Dynamic:
         tables = self.headers.of_type(*relocations.DYNAMIC_FORMS)
         tables = tables[self.headers.has(elf.SHF_ALLOC)[tables]]
         if not self.linked or not len(tables):
-            return References()
+            return _Dynamic(References(), Ranges(), ints())
         found = relocations.read_relocations(self.data, self.flavour, self.headers, tables)
         release(self.data)
         source = self.sections.at_address(found.offset)
         symbol = self._note_entries(found, source)
-        return self._to_code(
-            relocations.dynamic_references(self, self.flavour, found, source, symbol, self._table)
+        pointers = relocations.dynamic_references(
+            self, self.flavour, found, source, symbol, self._table
         )
+        types = types_of(self.flavour.machine)
+        unpacked = among(found.type, types.relative) & (found.entry >= 0) & (source >= 0)
+        return _Dynamic(
+            self._to_code(pointers),
+            Ranges(narrowed(source[unpacked]), found.entry_size[unpacked].astype(np.int8)),
+            source[among(found.type, types.copy) & (source >= 0)],
+        )
+
+    @cached_property
+    def pointers(self) -> References:
+        return self._dynamic.pointers
+
+    @cached_property
+    def relative_relocations(self) -> Ranges:
+        found = self._dynamic.relative
+        return Ranges(ints(found.position), ints(found.size))
 
     def _note_entries(self, found: relocations.Relocations, source: Ints) -> Ints:
         """Charge each entry to what it patches, and return the row of the symbol that it names."""
@@ -220,13 +367,33 @@ class ElfImage(Image):
             self._frames.records,
             self._frames.exception_tables,
             *frame_index(self),
-            *arm_index(self),
+            *self._arm_index.claims(),
+            *self._go.claims,
+            shared_stubs(self, self._stubs),
             *([self.descriptors.claim(self)] if self.descriptors else []),
         ]
 
     @cached_property
     def functions(self) -> Ranges:
-        return self._frames.functions
+        found = self._frames.functions
+        if not self.stripped:
+            return found
+        listed = self._arm_index.functions()
+        return Ranges(
+            np.append(found.position, listed.position), np.append(found.size, listed.size)
+        )
+
+    @cached_property
+    def _arm_index(self) -> ArmIndex:
+        return ArmIndex(self, np.flatnonzero(self.sections.name.startswith(b".ARM.exidx")))
+
+    @cached_property
+    def handlers(self) -> References:
+        if not self.linked:
+            return References()
+        frames = self._frames
+        types = caught_types(self, frames.exception_tables)
+        return References.concat([frames.personalities, types, self._arm_index.handlers()])
 
     def _listed_in(self, tables: Ints) -> Ints:
         """The functions that these tables of pointers hold."""
@@ -247,10 +414,10 @@ class ElfImage(Image):
         if not self.loading:
             return ints()
         tags = self.loading.tags
-        addresses = ints(
-            [self.loading.file.entry[0], tags.get("DT_INIT", 0), tags.get("DT_FINI", 0)]
-        )
-        called = self.sections.at_address(addresses[addresses != 0])
+        addresses = ints([self.loading.file.entry[0], tags.get(Tag.INIT, 0), tags.get(Tag.FINI, 0)])
+        called = without_thumb_bit(self, self.sections.at_address(addresses[addresses != 0]))
+        if self.firmware:
+            called = np.append(called, vector_tables(self, self.firmware, called[:1]))
         called = self.descriptors.followed(called) if self.descriptors else called
         listed = self._listed_in(np.flatnonzero(self.sections.has(SectionFlag.RETAINED)))
         return distinct(np.concatenate([called[called >= 0], listed]))
@@ -294,6 +461,13 @@ class ElfImage(Image):
         comments = (self.contents(section).tobytes() for section in self.sections.named(".comment"))
         lines = {line for comment in comments for line in comment.split(b"\0") if line}
         return "; ".join(map(to_text, sorted(lines)[:8]))
+
+    @cached_property
+    def optimization(self) -> str:
+        sections = self.sections
+        rows = sections.name.equals(b".GCC.command.line", b".debug_str")
+        rows &= ~sections.has(SectionFlag.COMPRESSED)
+        return optimization_level(map(self.contents, np.flatnonzero(rows)[:_MOST_RECORDS]))
 
     def members_with_only_ir(self) -> Ints:
         """GCC's slim LTO objects."""

@@ -2,46 +2,60 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import takewhile
+from operator import itemgetter
+from typing import NamedTuple
 
 from binheft.formats.elf import headers as elf
-from binheft.formats.elf.headers import FileHeaders, Flavour, SectionHeaders, Type
+from binheft.formats.elf.headers import FileHeaders, Flavour, SectionHeaders, Tag, Type
 from binheft.formats.layout import Segment, require
 from binheft.model.arrays import NOWHERE, Bytes, among, filled, gather, ints
 from binheft.model.errors import MalformedError
 from binheft.model.names import Names
 
-_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE, _PT_TLS = 1, 2, 3, 4, 7
-_PT_GNU_EH_FRAME = 0x6474E550
+
+class SegmentType(IntEnum):
+    LOAD = 1
+    DYNAMIC = 2
+    INTERP = 3
+    NOTE = 4
+    TLS = 7
+    GNU_EH_FRAME = 0x6474E550
+    GNU_STACK = 0x6474E551
+
+
+_NT_GNU_BUILD_ID = 3
 _PF_X, _PF_W, _PF_R = 1, 2, 4
 _MAX_ENTRIES = 1 << 16
 
 # The tables that dynamic tags locate: address tag, size tag, and the section's usual name.
 _DYNAMIC_TABLES = (
-    ("DT_STRTAB", "DT_STRSZ", ".dynstr", Type.STRTAB),
-    ("DT_SYMTAB", None, ".dynsym", Type.DYNSYM),
-    ("DT_HASH", None, ".hash", Type.HASH),
-    ("DT_GNU_HASH", None, ".gnu.hash", Type.GNU_HASH),
-    ("DT_VERSYM", None, ".gnu.version", Type.VERSYM),
-    ("DT_VERDEF", None, ".gnu.version_d", Type.VERDEF),
-    ("DT_VERNEED", None, ".gnu.version_r", Type.VERNEED),
-    ("DT_RELA", "DT_RELASZ", ".rela.dyn", Type.RELA),
-    ("DT_REL", "DT_RELSZ", ".rel.dyn", Type.REL),
-    ("DT_RELR", "DT_RELRSZ", ".relr.dyn", Type.RELR),
-    ("DT_ANDROID_RELA", "DT_ANDROID_RELASZ", ".rela.dyn", Type.ANDROID_RELA),
-    ("DT_ANDROID_REL", "DT_ANDROID_RELSZ", ".rel.dyn", Type.ANDROID_REL),
-    ("DT_ANDROID_RELR", "DT_ANDROID_RELRSZ", ".relr.dyn", Type.ANDROID_RELR),
-    ("DT_PREINIT_ARRAY", "DT_PREINIT_ARRAYSZ", ".preinit_array", Type.PREINIT_ARRAY),
-    ("DT_INIT_ARRAY", "DT_INIT_ARRAYSZ", ".init_array", Type.INIT_ARRAY),
-    ("DT_FINI_ARRAY", "DT_FINI_ARRAYSZ", ".fini_array", Type.FINI_ARRAY),
+    (Tag.STRTAB, Tag.STRSZ, ".dynstr", Type.STRTAB),
+    (Tag.SYMTAB, None, ".dynsym", Type.DYNSYM),
+    (Tag.HASH, None, ".hash", Type.HASH),
+    (Tag.GNU_HASH, None, ".gnu.hash", Type.GNU_HASH),
+    (Tag.VERSYM, None, ".gnu.version", Type.VERSYM),
+    (Tag.VERDEF, None, ".gnu.version_d", Type.VERDEF),
+    (Tag.VERNEED, None, ".gnu.version_r", Type.VERNEED),
+    (Tag.RELA, Tag.RELASZ, ".rela.dyn", Type.RELA),
+    (Tag.REL, Tag.RELSZ, ".rel.dyn", Type.REL),
+    (Tag.RELR, Tag.RELRSZ, ".relr.dyn", Type.RELR),
+    (Tag.ANDROID_RELA, Tag.ANDROID_RELASZ, ".rela.dyn", Type.ANDROID_RELA),
+    (Tag.ANDROID_REL, Tag.ANDROID_RELSZ, ".rel.dyn", Type.ANDROID_REL),
+    (Tag.ANDROID_RELR, Tag.ANDROID_RELRSZ, ".relr.dyn", Type.ANDROID_RELR),
+    (Tag.PREINIT_ARRAY, Tag.PREINIT_ARRAYSZ, ".preinit_array", Type.PREINIT_ARRAY),
+    (Tag.INIT_ARRAY, Tag.INIT_ARRAYSZ, ".init_array", Type.INIT_ARRAY),
+    (Tag.FINI_ARRAY, Tag.FINI_ARRAYSZ, ".fini_array", Type.FINI_ARRAY),
 )
-_SEGMENT_TABLES = {
-    _PT_DYNAMIC: (".dynamic", Type.DYNAMIC),
-    _PT_INTERP: (".interp", Type.PROGBITS),
-    _PT_NOTE: (".note", Type.NOTE),
-    _PT_GNU_EH_FRAME: (".eh_frame_hdr", Type.PROGBITS),
+_SEGMENT_TABLES: dict[int, tuple[str, Type]] = {
+    SegmentType.DYNAMIC: (".dynamic", Type.DYNAMIC),
+    SegmentType.INTERP: (".interp", Type.PROGBITS),
+    SegmentType.NOTE: (".note", Type.NOTE),
+    SegmentType.GNU_EH_FRAME: (".eh_frame_hdr", Type.PROGBITS),
 }
 
 
@@ -75,19 +89,6 @@ class Loading:
     file: FileHeaders
 
     @cached_property
-    def _structs(self) -> Any:
-        # Imported late, since it costs a third as much as numpy and most views need none of it.
-        from elftools.elf.structs import ELFStructs
-
-        structs = ELFStructs(self.flavour.order == "<", 8 * self.flavour.word_size)
-        structs.create_basic_structs()
-        structs.create_advanced_structs()
-        return structs
-
-    def _parse(self, layout: Any, offset: int) -> Any:
-        return layout.parse(self.data[offset : offset + layout.sizeof()].tobytes())
-
-    @cached_property
     def headers(self) -> list[_ProgramHeader]:
         places = dict.fromkeys(["offset", "vaddr", "paddr", "filesz", "memsz"], "word")
         fields = {"flags": "u4", **places} if self.flavour.word_size == 8 else places
@@ -106,7 +107,7 @@ class Loading:
 
     @cached_property
     def segments(self) -> list[Segment]:
-        loads = self.of_type(_PT_LOAD)
+        loads = self.of_type(SegmentType.LOAD)
         if any(max(load.p_offset, load.p_filesz, load.p_memsz) >= 2**48 for load in loads):
             raise MalformedError("damaged: a segment declares an impossible size")
         return [
@@ -119,40 +120,50 @@ class Loading:
         letters = {_PF_R: "R", _PF_W: "W", _PF_X: "X"}
         return [
             f"LOAD #{index} ({''.join(x for bit, x in letters.items() if load.p_flags & bit)})"
-            for index, load in enumerate(self.of_type(_PT_LOAD))
+            for index, load in enumerate(self.of_type(SegmentType.LOAD))
         ]
 
     @property
     def alignment(self) -> int | None:
-        return min((max(load.p_align, 1) for load in self.of_type(_PT_LOAD)), default=None)
+        return min((max(load.p_align, 1) for load in self.of_type(SegmentType.LOAD)), default=None)
 
     @cached_property
     def tls_address(self) -> int:
-        return next((_signed(header.p_vaddr) for header in self.of_type(_PT_TLS)), 0)
+        return next((_signed(header.p_vaddr) for header in self.of_type(SegmentType.TLS)), 0)
+
+    def load_address(self, offset: int, address: int) -> int:
+        """Where the section that has this offset and address is stored on the chip."""
+        loads = self.of_type(SegmentType.LOAD)
+        for load in loads if any(load.p_paddr for load in loads) else ():
+            if 0 <= offset - load.p_offset == address - load.p_vaddr <= load.p_filesz:
+                return load.p_paddr + offset - load.p_offset
+        return address
 
     @cached_property
-    def tags(self) -> dict[str, int]:
-        found: dict[str, int] = {}
-        layout = self._structs.Elf_Dyn
-        for header in self.of_type(_PT_DYNAMIC)[:1]:
-            end = min(header.p_offset + header.p_filesz, len(self.data)) - layout.sizeof()
-            for offset in range(header.p_offset, end + 1, layout.sizeof())[:_MAX_ENTRIES]:
-                entry = self._parse(layout, offset)
-                if entry.d_tag == "DT_NULL":
-                    break
-                found[entry.d_tag] = _signed(entry.d_val)
-        return found
+    def dynamic(self) -> list[tuple[int, int]]:
+        """The tag and value of each entry."""
+        layout = self.flavour.record(tag="word", value="word")
+        for header in self.of_type(SegmentType.DYNAMIC):
+            table = self.data[header.p_offset :][: header.p_filesz]
+            count = min(len(table) // layout.itemsize, _MAX_ENTRIES)
+            entries = table[: count * layout.itemsize].view(layout).tolist()
+            return [(tag, _signed(value)) for tag, value in takewhile(itemgetter(0), entries)]
+        return []
+
+    @cached_property
+    def tags(self) -> dict[int, int]:
+        return dict(self.dynamic)
 
     def build_id(self, offset: int, size: int) -> bytes:
         """The GNU build id among the notes in this range, or empty."""
-        layout, end = self._structs.Elf_Nhdr, offset + min(size, _MAX_ENTRIES)
-        while offset + layout.sizeof() <= end:
-            note = self._parse(layout, offset)
-            name = offset + layout.sizeof()
-            content = name + (note.n_namesz + 3 & ~3)
-            if note.n_type == "NT_GNU_BUILD_ID" and self.data[name:content].tobytes() == b"GNU\0":
-                return self.data[content : content + note.n_descsz].tobytes()
-            offset = content + (note.n_descsz + 3 & ~3)
+        notes = self.data[offset:][: min(size, _MAX_ENTRIES)].tobytes()
+        header, at = struct.Struct(f"{self.flavour.order}3I"), 0
+        while at + header.size <= len(notes):
+            name_size, content_size, kind = header.unpack_from(notes, at)
+            content = at + header.size + (name_size + 3 & ~3)
+            if kind == _NT_GNU_BUILD_ID and notes[at + header.size : content] == b"GNU\0":
+                return notes[content : content + content_size]
+            at = content + (content_size + 3 & ~3)
         return b""
 
     def stand_in_sections(self) -> SectionHeaders:
@@ -183,10 +194,12 @@ class Loading:
 
     def _tables(self) -> list[_Part]:
         tags = self.tags
-        plt = (".rela.plt", Type.RELA) if tags.get("DT_PLTREL") == 7 else (".rel.plt", Type.REL)
+        plt = (
+            (".rela.plt", Type.RELA) if tags.get(Tag.PLTREL) == Tag.RELA else (".rel.plt", Type.REL)
+        )
         found = [
-            _Part(name, kind, elf.SHF_ALLOC, tags[tag], tags.get(size_tag or "", NOWHERE))
-            for tag, size_tag, name, kind in (*_DYNAMIC_TABLES, ("DT_JMPREL", "DT_PLTRELSZ", *plt))
+            _Part(name, kind, elf.SHF_ALLOC, tags[tag], tags.get(size_tag or 0, NOWHERE))
+            for tag, size_tag, name, kind in (*_DYNAMIC_TABLES, (Tag.JMPREL, Tag.PLTRELSZ, *plt))
             if tag in tags
         ] + [
             _Part(*_SEGMENT_TABLES[h.p_type], elf.SHF_ALLOC, _signed(h.p_vaddr), h.p_filesz)
@@ -206,7 +219,7 @@ class Loading:
     def _frames(self) -> list[_Part]:
         """.eh_frame, which its index points to, up to the record of length zero that ends it."""
         pc_relative_int32 = 0x1B
-        for index in self.of_type(_PT_GNU_EH_FRAME)[:1]:
+        for index in self.of_type(SegmentType.GNU_EH_FRAME)[:1]:
             head = self.data[index.p_offset :][:8]
             if len(head) < 8 or head[1] != pc_relative_int32:
                 break
@@ -225,7 +238,7 @@ class Loading:
             file.segments_offset[0] + file.segment_count[0] * file.segment_entry_size[0]
         )
         parts = []
-        loads = self.of_type(_PT_LOAD)
+        loads = self.of_type(SegmentType.LOAD)
         for name, segment, load in zip(self.segment_names, self.segments, loads, strict=True):
             flags = elf.SHF_ALLOC
             flags |= elf.SHF_EXECINSTR if load.p_flags & _PF_X else 0

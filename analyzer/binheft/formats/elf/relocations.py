@@ -8,13 +8,22 @@ import numpy as np
 
 from binheft.formats.elf import packed
 from binheft.formats.elf.headers import Flavour, Machine, SectionHeaders, Type
-from binheft.formats.elf.symbols import SymbolTable
+from binheft.formats.elf.relocation_types import (
+    ARM_31_BITS,
+    ARM_HALF_MOVES,
+    THUMB_HALF_MOVES,
+    types_of,
+)
+from binheft.formats.elf.symbols import SymbolTable, entry_layout
+from binheft.formats.machines.machine import scattered, signed
 from binheft.formats.machines.x86_encoding import immediate_length
+from binheft.formats.scanning import without_thumb_bit
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
     Bytes,
     Ints,
+    Records,
     among,
     distinct,
     filled,
@@ -24,32 +33,15 @@ from binheft.model.arrays import (
     pick,
     spread,
 )
+from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.image import Image, References
+from binheft.model.platforms import Architecture
 from binheft.model.sections import Class
 
 DYNAMIC_FORMS = (
     Type.RELA, Type.REL, Type.RELR, Type.ANDROID_REL, Type.ANDROID_RELA, Type.ANDROID_RELR,
 )  # fmt: skip
-
-# The types whose addend, in a REL table, is the 32-bit word that they patch.
-_WORD_ADDENDS: dict[int, tuple[int, ...]] = {
-    Machine.X86: (1, 2, 4, 9, 32, 34),
-    Machine.ARM: (2, 3, 38),
-    Machine.MIPS: (2,),
-}
-# The dynamic types that stand for a thread's block or an offset into it, not for an address.
-_THREAD_LOCAL: dict[int, tuple[int, ...]] = {
-    Machine.X86: (14, 35, 36, 37, 41),
-    Machine.MIPS: (38, 39, 40, 41, 47, 48),
-    Machine.PPC64: (68, 73, 78),
-    Machine.S390: (54, 55, 56),
-    Machine.ARM: (13, 17, 18, 19),
-    Machine.X86_64: (16, 17, 18, 36),
-    Machine.ARM64: (1028, 1029, 1030, 1031),
-    Machine.RISCV: (6, 7, 8, 9, 10, 11),
-}
-_PC_RELATIVE: dict[int, tuple[int, ...]] = {Machine.X86: (2, 4), Machine.X86_64: (2, 4)}
 
 
 @frozen
@@ -96,17 +88,9 @@ def read_relocations(
 def _plain(
     data: Bytes, flavour: Flavour, headers: SectionHeaders, tables: Ints, addends: bool
 ) -> Relocations:
-    layout = flavour.record(offset="word", info="word", **({"addend": "sword"} if addends else {}))
+    layout = _entry_layout(flavour, addends)
     offsets, counts = headers.entries(tables, layout.itemsize)
     stored = gather(data, offsets, layout)
-    info = ints(stored["info"])
-    if flavour.word_size == 4:
-        symbol, kind = info >> 8, info & 0xFF
-    elif flavour.machine == Machine.MIPS and flavour.order == "<":
-        # MIPS64 stores a 32-bit symbol and then four single bytes, whatever the byte order.
-        symbol, kind = info & 0xFFFFFFFF, info >> 56 & 0xFF
-    else:
-        symbol, kind = info >> 32, info & 0xFFFFFFFF
 
     def each(value: int) -> Ints:
         return np.broadcast_to(np.int64(value), len(stored))
@@ -116,11 +100,45 @@ def _plain(
         spread(np.zeros_like(counts), counts, layout.itemsize),
         each(layout.itemsize),
         ints(stored["offset"]),
-        symbol,
-        kind,
+        *_symbol_and_type(flavour, ints(stored["info"])),
         ints(stored["addend"]) if addends else each(0),
         each(not addends),
     )
+
+
+def _entry_layout(flavour: Flavour, addends: bool) -> np.dtype[np.void]:
+    return flavour.record(offset="word", info="word", **({"addend": "sword"} if addends else {}))
+
+
+def _symbol_and_type(flavour: Flavour, info: Ints) -> tuple[Ints, Ints]:
+    if flavour.word_size == 4:
+        return info >> 8, info & 0xFF
+    if flavour.machine == Machine.MIPS and flavour.order == "<":
+        # MIPS64 stores a 32-bit symbol and then four single bytes, whatever the byte order.
+        return info & 0xFFFFFFFF, info >> 56 & 0xFF
+    return info >> 32, info & 0xFFFFFFFF
+
+
+def leading_addends(
+    image: Image, table: Bytes, has_addends: bool, symbols: Bytes, count: int
+) -> dict[int, int]:
+    """What the first relocations of an object's debug section add, by the offset that they patch.
+
+    MIPS and RISC-V name a label rather than the section, so the symbol's value counts too.
+    """
+    machine = Machine.MIPS if image.architecture == Architecture.MIPS else 0
+    flavour = Flavour(image.pointer_size, image.byte_order, machine)
+    stored = _whole_entries(table, _entry_layout(flavour, has_addends))[:count]
+    values = _whole_entries(symbols, entry_layout(flavour))["value"]
+    symbol = _symbol_and_type(flavour, ints(stored["info"]))[0]
+    if ((symbol < 0) | (symbol >= len(values))).any():
+        raise MalformedError("damaged: a relocation of its debug information has no symbol")
+    added = ints(values[symbol]) + (stored["addend"] if has_addends else 0)
+    return dict(zip(stored["offset"].tolist(), added.tolist(), strict=True))
+
+
+def _whole_entries(table: Bytes, layout: np.dtype[np.void]) -> Records:
+    return table[: len(table) - len(table) % layout.itemsize].view(layout)
 
 
 def _unpack(content: Bytes, flavour: Flavour, kind: int, file_size: int) -> packed.Unpacked:
@@ -134,15 +152,6 @@ def _unpack(content: Bytes, flavour: Flavour, kind: int, file_size: int) -> pack
     return packed.Unpacked(addresses, zeros, zeros + 1, zeros, False)
 
 
-def _stored(image: Image, positions: Ints, dtype: str) -> Ints:
-    """The number at each position, or 0 where the file has none."""
-    offsets = image.sections.offset_of(positions)
-    present = (offsets >= 0) & (offsets + np.dtype(dtype).itemsize <= len(image.data))
-    values = filled(len(positions), 0)
-    values[present] = ints(gather(image.data, offsets[present], dtype))
-    return values
-
-
 def dynamic_references(
     image: Image,
     flavour: Flavour,
@@ -154,9 +163,9 @@ def dynamic_references(
     """A relocation with no symbol is relative: its addend is the address that it points at."""
     address = relocations.addend.copy()
     in_place = np.flatnonzero(relocations.addend_in_place)
-    address[in_place] = _stored(image, source[in_place], flavour.word)
-    target = image.sections.at_address(address)
-    target[among(relocations.type, _THREAD_LOCAL.get(flavour.machine, ()))] = NOWHERE
+    address[in_place] = image.numbers_at(source[in_place], flavour.word)
+    target = without_thumb_bit(image, image.sections.at_address(address))
+    target[among(relocations.type, types_of(flavour.machine).thread_local)] = NOWHERE
     named = np.flatnonzero(relocations.symbol)
     target[named] = _inside_symbol(table, symbol[named], relocations.addend[named])
     real = (source >= 0) & (relocations.type != 0)
@@ -176,13 +185,12 @@ def static_references(
     sections = image.sections
     kind, addend = relocations.type, relocations.addend.copy()
     if not image.linked:
-        word_sized = among(kind, _WORD_ADDENDS.get(flavour.machine, ()))
-        rows = np.flatnonzero((relocations.addend_in_place != 0) & word_sized)
-        addend[rows] = _stored(image, source[rows], f"{flavour.order}i4")
+        rows = np.flatnonzero(relocations.addend_in_place)
+        addend[rows] = _addends_in_place(image, flavour, kind[rows], source[rows])
     in_code = sections.in_class(source, Class.CODE)
     by_section = pick(ints(table.is_section), symbol) == 1
     anchor = pick(table.anchor, symbol)
-    relative = among(kind, _PC_RELATIVE.get(flavour.machine, ()))
+    relative = among(kind, types_of(flavour.machine).pc_relative)
 
     # x86 counts from the end of the instruction: past these four bytes and any immediate.
     addend += 4 * (relative & in_code)
@@ -202,6 +210,22 @@ def static_references(
 
     real: Bools = (source >= 0) & (symbol >= 0)
     return References(source, target, symbol).take(real)
+
+
+def _addends_in_place(image: Image, flavour: Flavour, kind: Ints, source: Ints) -> Ints:
+    word = image.numbers_at(source, f"{flavour.order}i4")
+    addend = word * among(kind, types_of(flavour.machine).word_addend)
+    if flavour.machine != Machine.ARM:
+        return addend
+    return np.select(
+        [kind == ARM_31_BITS, among(kind, ARM_HALF_MOVES), among(kind, THUMB_HALF_MOVES)],
+        [
+            signed(word, 31),
+            signed(scattered(word, (16, 4), (0, 12)), 16),
+            signed(scattered(word, (0, 4), (10, 1), (28, 3), (16, 8)), 16),
+        ],
+        addend,
+    )
 
 
 def _inside_symbol(table: SymbolTable, symbol: Ints, addend: Ints) -> Ints:

@@ -100,6 +100,10 @@ def _flags(headers: SectionHeaders) -> Ints:
         SectionFlag.RETAINED: retained,
         SectionFlag.INITIALIZERS: initializers,
         SectionFlag.COMPRESSED: headers.has(elf.SHF_COMPRESSED),
+        SectionFlag.STUBS: name.startswith(b".plt", b".iplt") & headers.has(elf.SHF_EXECINSTR),
+        SectionFlag.SLOTS: name.startswith(b".got", b".igot"),
+        # Those that stand in for missing headers.
+        SectionFlag.MADE_UP: name.startswith(b"["),
     }
     return ints(sum(rows * int(flag) for flag, rows in flags.items()))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
+
 import numpy as np
 
 from binheft.formats.elf import headers as elf
@@ -24,10 +26,9 @@ from binheft.model.names import Names
 from binheft.model.sections import Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
-_SHN_COMMON = 0xFFF2
+_SHN_ABS, _SHN_COMMON = 0xFFF1, 0xFFF2
 # SHN_X86_64_LCOMMON and SHN_MIPS_SCOMMON: common symbols bound for .lbss and .sbss.
 _OTHER_COMMON: dict[int, int] = {Machine.X86_64: 0xFF02, Machine.MIPS: 0xFF03}
-_STT_NOTYPE, _STT_FUNC, _STT_SECTION, _STT_FILE, _STT_TLS, _STT_GNU_IFUNC = 0, 2, 3, 4, 6, 10
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _STV_DEFAULT, _STV_PROTECTED = 0, 3
 
@@ -37,9 +38,22 @@ _EDGES = (
     b"__data_start", b"__start_", b"__stop_", b"__init_array_", b"__fini_array_",
     b"__preinit_array_", b"_bss_end__", b"__bss_end", b"__end__", b"__global_pointer$",
     b"__GNU_EH_FRAME_HDR", b"_DYNAMIC", b"_GLOBAL_OFFSET_TABLE_", b"__EH_FRAME_", b"__ehdr_start",
+    b"__data_end", b"__exidx_",
 )  # fmt: skip
 # These also start ordinary names, so they must match in full.
-_SHORT_EDGES = (b"_edata", b"_end", b"_etext", b"data_start")
+_SHORT_EDGES = (
+    b"_edata", b"_end", b"_etext", b"data_start", b"end", b"_stext", b"_sdata", b"_sbss", b"_ebss",
+)  # fmt: skip
+
+
+class SymbolType(IntEnum):
+    NONE = 0
+    OBJECT = 1
+    FUNCTION = 2
+    SECTION = 3
+    FILE = 4
+    TLS = 6
+    INDIRECT_FUNCTION = 10
 
 
 @frozen
@@ -58,17 +72,33 @@ class Entries:
     """The number within its member; 0 for none, as for absolute and common symbols."""
     undefined: Bools
     common: Bools
+    absolute: Bools
+
+    @property
+    def type(self) -> Bytes:
+        return self.info & np.uint8(0xF)
+
+    @property
+    def is_function(self) -> Bools:
+        return among(self.type, (SymbolType.FUNCTION, SymbolType.INDIRECT_FUNCTION))
+
+    @property
+    def is_local(self) -> Bools:
+        return among(self.info >> 4, (_STB_LOCAL,))
 
     def each(self, of_table: Ints) -> Ints:
         """A column of the section headers, repeated for each entry of each table."""
         return np.repeat(of_table[self.tables], self.counts)
 
 
-def read_entries(data: Bytes, flavour: Flavour, headers: SectionHeaders) -> Entries:
+def entry_layout(flavour: Flavour) -> np.dtype[np.void]:
     if flavour.word_size == 8:
-        layout = flavour.record(name="u4", info="u1", other="u1", shndx="u2", value="u8", size="u8")
-    else:
-        layout = flavour.record(name="u4", value="u4", size="u4", info="u1", other="u1", shndx="u2")
+        return flavour.record(name="u4", info="u1", other="u1", shndx="u2", value="u8", size="u8")
+    return flavour.record(name="u4", value="u4", size="u4", info="u1", other="u1", shndx="u2")
+
+
+def read_entries(data: Bytes, flavour: Flavour, headers: SectionHeaders) -> Entries:
+    layout = entry_layout(flavour)
     tables = headers.of_type(Type.SYMTAB, Type.DYNSYM)
     offsets, counts = headers.entries(tables, layout.itemsize)
     stored = gather(data, offsets, layout)
@@ -92,6 +122,7 @@ def read_entries(data: Bytes, flavour: Flavour, headers: SectionHeaders) -> Entr
         section,
         number == 0,
         (number == _SHN_COMMON) | (number == _OTHER_COMMON.get(flavour.machine, _SHN_COMMON)),
+        number == _SHN_ABS,
     )
 
 
@@ -101,6 +132,8 @@ class SymbolTable:
     anchor: Ints
     """The position that each entry stands for in a relocation, section symbols included."""
     is_section: Bools
+    global_pointer: int | None
+    """Where RISC-V's gp points."""
     claims: list[Claim]
     first: Ints
     count: Ints
@@ -112,67 +145,79 @@ class SymbolTable:
         return np.where(valid, self.first[table] + index, NOWHERE)
 
 
+def anchors(
+    image: Image, flavour: Flavour, headers: SectionHeaders, entries: Entries, tls_address: int
+) -> Ints:
+    """The position of each entry, or NOWHERE."""
+    sections, per_thread = image.sections, entries.type == SymbolType.TLS
+    value = entries.value + per_thread * tls_address
+    if flavour.machine in (Machine.ARM, Machine.MIPS):
+        # The low bit of a function's address selects Thumb or microMIPS code.
+        value &= ~ints(entries.is_function)
+    if image.linked and not len(sections.named("[section headers]")):
+        return np.where((entries.section > 0) & ~per_thread, sections.at_address(value), NOWHERE)
+    section = headers.row(entries.each(headers.member), entries.section)
+    within = value - headers.address[section]
+    inside = (section >= 0) & (within >= 0) & (within <= sections.extent[section])
+    anchor = np.where(inside, sections.start[section] + within, NOWHERE)
+    if not image.linked:
+        anchor[entries.common] = sections.start[sections.named("[common]")]
+    return anchor
+
+
+def _owns_nothing(name: Names, entries: Entries, linked: bool) -> Bools:
+    kind = entries.type
+    hidden: Bools = among(kind, (SymbolType.SECTION, SymbolType.FILE)) | (name.lengths == 0)
+    rows = np.flatnonzero((entries.size == 0) & ~entries.is_function)
+    labels = name.take(rows)
+    # `$t`, `$d` and `$x` tell code from data, also in the middle of a function.
+    hidden[rows] |= labels.startswith(b"$") & (entries.is_local & (kind == SymbolType.NONE))[rows]
+    if linked:
+        hidden[rows] |= labels.startswith(*_EDGES) | labels.equals(*_SHORT_EDGES)
+    return hidden
+
+
 def read_symbols(
     image: Image, flavour: Flavour, headers: SectionHeaders, tls_address: int
 ) -> SymbolTable:
     data, sections, linked = image.data, image.sections, image.linked
     entries = read_entries(data, flavour, headers)
-    kind, binding = entries.info & 0xF, entries.info >> 4
-    member = entries.each(headers.member)
     name = elf.strings_in(
         data, headers.offset, headers.size, entries.each(headers.link), entries.name_offset
     )
-    function = (kind == _STT_FUNC) | (kind == _STT_GNU_IFUNC)
-    value = entries.value + (kind == _STT_TLS) * tls_address
-    if flavour.machine in (Machine.ARM, Machine.MIPS):
-        # The low bit of a function's address selects Thumb or microMIPS code.
-        value &= ~ints(function)
-    if linked and not len(sections.named("[section headers]")):
-        placed = (entries.section > 0) & (kind != _STT_TLS)
-        anchor = np.where(placed, sections.at_address(value), NOWHERE)
-    else:
-        section = headers.row(member, entries.section)
-        within = value - headers.address[section]
-        inside = (section >= 0) & (within >= 0) & (within <= sections.extent[section])
-        anchor = np.where(inside, sections.start[section] + within, NOWHERE)
-    if not linked:
-        anchor[entries.common] = sections.start[sections.named("[common]")]
-
-    unsized = entries.size == 0
-    marks = np.flatnonzero(unsized & (kind == _STT_NOTYPE))
-    hidden = (kind == _STT_SECTION) | (kind == _STT_FILE) | (name.lengths == 0)
-    # `$t`, `$d` and `$x` tell code from data, also in the middle of a function.
-    hidden[marks] |= name.take(marks).startswith(b"$") & (binding[marks] == _STB_LOCAL)
-    if linked:
-        labels = name.take(unsized)
-        edges = labels.startswith(*_EDGES) | labels.equals(*_SHORT_EDGES)
-        hidden[unsized] |= edges & ~function[unsized]
-    shared = binding != _STB_LOCAL
+    anchor = anchors(image, flavour, headers, entries, tls_address)
+    shared = ~entries.is_local
     visible = among(entries.other & 3, (_STV_DEFAULT, _STV_PROTECTED))
     exported = shared & visible & ~entries.undefined
     if linked:
-        exported &= (entries.each(headers.type) == Type.DYNSYM) & (anchor >= 0)
+        exported &= entries.each(headers.type) == Type.DYNSYM
+        # The name of a version is an absolute symbol of value 0.
+        exported &= (anchor >= 0) | (entries.absolute & (entries.value != 0))
     flags = {
-        SymbolFlag.FUNCTION: function,
+        SymbolFlag.FUNCTION: entries.is_function,
         SymbolFlag.GLOBAL: shared,
-        SymbolFlag.WEAK: (binding > _STB_GLOBAL) | entries.common,
+        SymbolFlag.WEAK: (entries.info >> 4 > _STB_GLOBAL) | entries.common,
         SymbolFlag.EXPORTED: exported,
         SymbolFlag.UNDEFINED: entries.undefined & (name.lengths > 0),
-        SymbolFlag.UNSIZED: unsized,
+        SymbolFlag.UNSIZED: entries.size == 0,
         SymbolFlag.LABEL: name.startswith(b".L"),
     }
     symbols = Symbols.of(
         name,
-        np.where(hidden, NOWHERE, anchor),
+        np.where(_owns_nothing(name, entries, linked), NOWHERE, anchor),
         np.clip(entries.size, 0, sections.span),
         ints(sum(rows * np.uint16(flag) for flag, rows in flags.items())),
-        None if linked else member,
-        _scopes(name, entries, kind == _STT_FILE, ~shared & visible),
+        None if linked else entries.each(headers.member),
+        _scopes(name, entries, entries.type == SymbolType.FILE, ~shared & visible),
     )
     count = np.zeros(len(headers.type), np.int64)
     count[entries.tables] = entries.counts
     claims = _claims(headers, entries, sections, symbols)
-    return SymbolTable(symbols, anchor, kind == _STT_SECTION, claims, offsets_of(count), count)
+    is_section = entries.type == SymbolType.SECTION
+    pointers = entries.value[name.equals(b"__global_pointer$")].tolist()
+    return SymbolTable(
+        symbols, anchor, is_section, next(iter(pointers), None), claims, offsets_of(count), count
+    )
 
 
 def _scopes(name: Names, entries: Entries, is_file: Bools, is_static: Bools) -> Names:

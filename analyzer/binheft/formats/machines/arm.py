@@ -193,7 +193,7 @@ class Arm(Machine):
             pools = code.pool_loads()
             yield Hits(pools.offset, pools.number)
             yield code.nearby()
-            yield from _addresses(code, _together(_loaded(window.image, pools), _built(code)))
+            yield from _addresses(code, _together(_loaded(window, pools), _built(code)))
 
     def branches(self, window: Window) -> Iterator[Hits]:
         for code in (_Thumb(window), _Arm(window)):
@@ -206,7 +206,7 @@ class Arm(Machine):
 
     def stubs(self, window: Window) -> Hits:
         code = _Arm(window)
-        far = next(_addresses(code, _loaded(window.image, code.pool_loads())))
+        far = next(_addresses(code, _loaded(window, code.pool_loads())))
         offset, slot = Hits.concat(code.nearby(), far)
         # For callers in Thumb code, `bx pc` and a spare halfword may come first.
         return Hits(offset - 4 * (window.halves[offset // 2 - 2] == 0x4778), slot)
@@ -250,8 +250,9 @@ def _far_distance(word: Ints) -> Ints:
     return 2 * signed(distance ^ (1 - bits(word, 26, 1)) * (3 << 21), 24)
 
 
-def _loaded(image: Image, pools: _Uses) -> _Uses:
-    stored = image.numbers_at(image.sections.at_address(pools.number), f"{image.byte_order}u4")
+def _loaded(window: Window, pools: _Uses) -> _Uses:
+    position = window.position + pools.number - window.address
+    stored = window.image.numbers_at(position, f"{window.image.byte_order}u4")
     return pools._replace(number=stored)
 
 

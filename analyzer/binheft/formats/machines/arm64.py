@@ -70,7 +70,9 @@ class Arm64(Machine):
     def falls_into(self, image: Image, positions: Ints) -> Bools:
         word = image.numbers_at(positions - 4, "<u4")
         # BR or RET, BRK, and UDF.
-        stops = _is(_B_OR_BL, word) | (word >> 25 == 0x6B) | (word >> 24 == 0xD4) | (word < 1 << 16)
+        stops: Bools = (
+            _is(_B_OR_BL, word) | (word >> 25 == 0x6B) | (word >> 24 == 0xD4) | (word < 1 << 16)
+        )
         return ~stops
 
     def blank_operands(self, code: Bytes, sites: Ints) -> None:

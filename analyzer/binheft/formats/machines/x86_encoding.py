@@ -69,7 +69,7 @@ def operand_size(modrm: Bytes, sib: Bytes) -> Ints:
     """Of the ModRM byte with the SIB byte and displacement that it asks for."""
     mode, indexed = modrm >> 6, _has_sib(modrm)
     no_base = (mode == 0) & (np.where(indexed, sib, modrm) & 7 == 5)
-    return 1 + ints(indexed) + (mode == 1) + 4 * ((mode == 2) | no_base)
+    return ints(1 + indexed + (mode == 1) + 4 * ((mode == 2) | no_base))
 
 
 def _has_sib(modrm: Bytes) -> Bools:

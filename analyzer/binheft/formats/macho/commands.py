@@ -40,6 +40,8 @@ _MAGICS: dict[bytes, tuple[Literal["<", ">"], int]] = {
 }
 _PLAIN_HEADER_SIZE = 28
 _REQUIRED_BY_DYLD = 0x80000000
+# Plainly, weakly, to export its symbols again, lazily, and upwards.
+_LOADS_LIBRARY = (0xC, 0x18, 0x1F, 0x20, 0x23)
 EXECUTABLE, POSITION_INDEPENDENT = 2, 0x200000
 
 
@@ -89,6 +91,9 @@ class SectionHeader(NamedTuple):
     relocation_table: int
     relocations: int
     flags: int
+    first_indirect: int
+    """Of stubs and slots: the row of the indirect symbol table that names the first."""
+    stub_size: int
     segment: int
 
 
@@ -113,6 +118,7 @@ class Commands:
     """With the load commands."""
     segments: list[SegmentCommand] = field(default_factory=list)
     sections: list[SectionHeader] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)
     others: dict[int, bytes] = field(default_factory=dict)
     """The body of the last command of each other kind."""
 
@@ -154,6 +160,9 @@ def read_commands(data: Bytes, members: Members, member: int) -> Commands:
         body = view[at + 8 : at + length].tobytes()
         if command in (Command.SEGMENT, Command.SEGMENT_64):
             _read_segment(commands, body, command == Command.SEGMENT_64)
+        elif command & ~_REQUIRED_BY_DYLD in _LOADS_LIBRARY:
+            name = int.from_bytes(body[:4], "little" if order == "<" else "big") - 8
+            commands.libraries.append(to_text(_trimmed(body[name:])))
         else:
             commands.others[command & ~_REQUIRED_BY_DYLD] = body
         at += length
@@ -162,9 +171,9 @@ def read_commands(data: Bytes, members: Members, member: int) -> Commands:
 
 def _read_segment(commands: Commands, body: bytes, wide: bool) -> None:
     # Signed, so that a kernel's addresses wrap as they do in `sections_of`.
-    word, reserved = ("q", "12x") if wide else ("I", "8x")
+    word, reserved = ("q", "4x") if wide else ("I", "")
     segment = struct.Struct(f"{commands.order}16s4{word}4xII4x")
-    section = struct.Struct(f"{commands.order}16s16s2{word}5I{reserved}")
+    section = struct.Struct(f"{commands.order}16s16s2{word}7I{reserved}")
     name, *place, count = segment.unpack_from(body.ljust(segment.size, b"\0"))
     if segment.size + count * section.size > len(body):
         raise MalformedError("damaged: a segment has more sections than its load command holds")

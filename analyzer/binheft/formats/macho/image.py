@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from binheft.formats.eh_frame import read_frames
+from binheft.formats import go
+from binheft.formats.eh_frame import EXCEPTION_TABLES, caught_types, read_frames
 from binheft.formats.layout import whole
 from binheft.formats.leb128 import unsigned_run
-from binheft.formats.macho import dyld, linkedit, stabs
+from binheft.formats.macho import dyld, linkedit, objc, stabs
 from binheft.formats.macho.commands import (
     EXECUTABLE,
     POSITION_INDEPENDENT,
@@ -23,6 +24,7 @@ from binheft.formats.macho.sections import LITERAL_SIZES, Type, type_of
 from binheft.formats.macho.segments import linked_sections, loaded_segments, require_contents
 from binheft.formats.macho.symbols import EXTERNAL, STAB, SymbolTable
 from binheft.formats.macho.unwind import unwind_info_claims
+from binheft.formats.stubs import shared_stubs, stub_symbols
 from binheft.formats.tables import whole_sections, without_prefix
 from binheft.model.arrays import (
     NOWHERE,
@@ -32,20 +34,18 @@ from binheft.model.arrays import (
     containing,
     distinct,
     filled,
-    gather,
     ints,
     joined,
     pick,
     spread,
 )
-from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, References
+from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, Recovered, References
 from binheft.model.names import Names
 from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag, Symbols
 
 _TOOLS = {1: "clang", 2: "swift", 3: "ld64", 4: "ld64.lld"}
-_STUBS = (b"__stubs", b"__auth_stubs", b"__stub_helper", b"__objc_stubs")
 
 
 def read_macho(data: Bytes, offset: int, size: int) -> Image:
@@ -112,6 +112,45 @@ class MachOImage(Image):
         )
 
     @cached_property
+    def recovered(self) -> list[Recovered]:
+        found = [
+            Recovered(objc.SOURCE, objc.objc_symbols(self)),
+            Recovered(go.SOURCE, self._go.functions),
+            Recovered("", self._stubs),
+        ]
+        return [each for each in found if len(each.symbols)]
+
+    @cached_property
+    def _go(self) -> go.GoTable:
+        return go.go_table(self)
+
+    @cached_property
+    def _stubs(self) -> Symbols:
+        """The indirect symbol table says which function each one calls."""
+        sections, rows = self.sections, self._of_type(Type.SYMBOL_STUBS)
+        headers = [self._commands.sections[row] for row in rows]
+        size = ints([max(header.stub_size, 4) for header in headers])
+        counts = sections.file_size[rows] // size
+        index = spread(ints([header.first_indirect for header in headers]), counts)
+        tables = sections.named(linkedit.INDIRECT_SYMBOLS)
+        symbol = self.numbers_at(sections.start[tables].sum() + 4 * index, f"{self.byte_order}u4")
+        known = (4 * index < sections.file_size[tables].sum()) & (symbol < len(self._table))
+        size = np.repeat(size, counts)
+        position = np.repeat(sections.start[rows], counts) + spread(0 * counts, counts) * size
+        return stub_symbols(
+            self._table.name.take(symbol[known]), b"@stub", position[known], size[known]
+        )
+
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        return tuple(self._commands.libraries)
+
+    @cached_property
+    def handlers(self) -> References:
+        tables = [claim for claim in self.claims if claim.label == EXCEPTION_TABLES]
+        return References.concat([caught_types(self, claim) for claim in tables])
+
+    @cached_property
     def stripped(self) -> bool:
         table = self._table
         if ((table.section >= 0) & (table.type & EXTERNAL == 0)).any():
@@ -133,13 +172,8 @@ class MachOImage(Image):
         return Fixups(ints(), ints(), ints(), Names.of())
 
     def _words_at(self, positions: Ints) -> Ints:
-        offset = self.sections.offset_of(positions)
-        held = (offset >= 0) & (offset <= len(self.data) - self.pointer_size)
-        words = filled(len(offset), NOWHERE)
-        words[held] = ints(
-            gather(self.data, offset[held], f"{self.byte_order}u{self.pointer_size}")
-        )
-        return words
+        words = self.numbers_at(positions, f"{self.byte_order}u{self.pointer_size}")
+        return np.where(words, words, NOWHERE)
 
     @cached_property
     def pointers(self) -> References:
@@ -178,9 +212,8 @@ class MachOImage(Image):
         return [
             *claims,
             *table.claims(sections, cause),
-            whole_sections(
-                Kind.STRUCTURE, "[import stubs]", sections, sections.name.equals(*_STUBS)
-            ),
+            shared_stubs(self, self._stubs),
+            *self._go.claims,
             whole_sections(Kind.CONSTANT, "[constants]", sections, literals),
         ]
 

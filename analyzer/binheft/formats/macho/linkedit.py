@@ -12,6 +12,7 @@ from binheft.model.sections import Class
 
 SYMBOLS, STRINGS = "[symbol table]", "[string table]"
 FUNCTION_STARTS, CHAINED_FIXUPS = "[function starts]", "[chained fixups]"
+INDIRECT_SYMBOLS = "[indirect symbols]"
 RELOCATION_SIZE = 8
 
 _BLOBS = {
@@ -31,7 +32,7 @@ _BLOBS = {
 _DYLD_INFO = ("[rebases]", "[binds]", "[weak binds]", "[lazy binds]", "[export trie]")
 # The field of LC_DYSYMTAB that has each table's offset, with its count in the next.
 _DYNAMIC_TABLES = (
-    ("[indirect symbols]", 12, 4),
+    (INDIRECT_SYMBOLS, 12, 4),
     ("[relocations]", 14, RELOCATION_SIZE),
     ("[relocations]", 16, RELOCATION_SIZE),
 )

@@ -15,6 +15,7 @@ _NO_DEAD_STRIP = 0x10000000
 _DEBUG = 0x02000000
 _WRITE = 2
 _UNWIND = (b"__eh_frame", b"__unwind_info", b"__compact_unwind", b"__gcc_except_tab")
+_STUBS = (b"__stub_helper", b"__objc_stubs")
 _CONSTANT_SEGMENTS = (b"__DATA_CONST", b"__AUTH_CONST")
 # An object puts these in __DATA, and the linker moves them to __DATA_CONST.
 _CONSTANT_SECTIONS = (b"__const", b"__cfstring")
@@ -98,6 +99,8 @@ def _describe(segment: bytes, name: bytes, bits: int, writable: bool) -> tuple[C
         SectionFlag.MERGED: kind == Type.CSTRING_LITERALS or kind in LITERAL_SIZES,
         SectionFlag.RETAINED: kind in _CALLED or bits & _NO_DEAD_STRIP,
         SectionFlag.INITIALIZERS: kind in _INITIALIZERS,
+        SectionFlag.STUBS: kind == Type.SYMBOL_STUBS or name in _STUBS,
+        SectionFlag.SLOTS: kind in _POINTER_TABLES,
     }
     constant = not writable or segment in _CONSTANT_SEGMENTS or name in _CONSTANT_SECTIONS
     rules = (

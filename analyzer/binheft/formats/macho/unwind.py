@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from binheft.formats.eh_frame import exception_tables
 from binheft.formats.tables import entries, owners
-from binheft.model.arrays import Ints, containing, factorize, gather, ints, pick, spread
+from binheft.model.arrays import Ints, gather, ints, spread
 from binheft.model.image import Claim, Image, Kind
-from binheft.model.sections import Class, Sections
 
-_RECORDS, _TABLES = "[unwind records]", "[exception tables]"
+_RECORDS = "[unwind records]"
 _COMPRESSED_PAGE = 3
 
 
@@ -41,7 +41,7 @@ def unwind_info_claims(image: Image, section: int) -> list[Claim]:
     return [
         entries(Kind.UNWIND, _RECORDS, start + entry, step, unwound),
         entries(Kind.UNWIND, _RECORDS, start + listed, 8, function),
-        _exception_tables(sections, table, function),
+        exception_tables(image, table, function),
     ]
 
 
@@ -50,21 +50,8 @@ def compact_unwind_claims(image: Image) -> list[Claim]:
     sections, references, width = image.sections, image.references, image.pointer_size
     rows, step = sections.named("__compact_unwind"), 3 * width + 8
     record = spread(sections.start[rows], sections.file_size[rows] // step, step)
-    order = np.argsort(references.source, kind="stable")
-    source, target = references.source[order], references.target[order]
-    function, table = (
-        pick(target, containing(source, source + 1, record + field)) for field in (0, step - width)
-    )
+    function, table = (references.starting_at(record + at).target for at in (0, step - width))
     return [
         entries(Kind.UNWIND, _RECORDS, record, step, function),
-        _exception_tables(sections, table, function),
+        exception_tables(image, table, function),
     ]
-
-
-def _exception_tables(sections: Sections, table: Ints, function: Ints) -> Claim:
-    rows = factorize(table)[1]
-    section = sections.index_of(table[rows])
-    held = pick(sections.classes, section) == Class.UNWIND
-    start, rows = table[rows[held]], rows[held]
-    end = np.minimum(np.append(start, sections.span)[1:], sections.end[section[held]])
-    return entries(Kind.UNWIND, _TABLES, start, end - start, function[rows])

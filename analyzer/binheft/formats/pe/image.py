@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from binheft.formats import go
 from binheft.formats.coff.classes import GCC_VERSION
 from binheft.formats.coff.headers import architecture
 from binheft.formats.coff.symbols import SymbolTable
@@ -26,7 +27,7 @@ from binheft.formats.pe.sections import HEADERS, pe_sections
 from binheft.formats.pe.symbols import table_symbols, with_exports
 from binheft.formats.pe.unwind import Unwind
 from binheft.model.arrays import NOWHERE, Bytes, Ints, filled, joined
-from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, References
+from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, Recovered, References
 from binheft.model.names import to_text
 from binheft.model.platforms import Architecture, Format
 from binheft.model.symbols import Symbols
@@ -97,6 +98,18 @@ class PeImage(Image):
         return Symbols.concat([defined, *(imports.symbols() for imports in self._imports)])
 
     @cached_property
+    def recovered(self) -> list[Recovered]:
+        return [Recovered(go.SOURCE, self._go.functions)] if len(self._go.functions) else []
+
+    @cached_property
+    def _go(self) -> go.GoTable:
+        return go.go_table(self)
+
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        return tuple(name for imports in self._imports for name in imports.libraries.texts())
+
+    @cached_property
     def stripped(self) -> bool:
         return not self._headers.coff.symbol_count[0]
 
@@ -121,7 +134,7 @@ class PeImage(Image):
         claims += [*self._exports.claims(), self._relocations.claim()]
         for imports in self._imports:
             claims += imports.claims()
-        claims += directory_claims(self._mapping, self._groups)
+        claims += [*directory_claims(self._mapping, self._groups), *self._go.claims]
         # SizeOfRawData is rounded up to the file's alignment.
         padded = (sections.vm_size > 0) & (sections.file_size > sections.vm_size)
         tail = (sections.start + sections.vm_size)[padded]

@@ -52,6 +52,7 @@ class Imports:
         lookups = joined(tables)
         self._hint = np.where(lookups > 0, lookups & 0x7FFFFFFF, 0)
         self._names = mapping.strings(np.where(self._hint, self._hint + _HINT_SIZE, 0))
+        self.libraries = mapping.strings(ints(self._dlls["dll"]))
 
     @property
     def slots(self) -> Ints:
@@ -70,9 +71,7 @@ class Imports:
         tables = (self._counts + 1) * self._mapping.headers.pointer_size
         directory = (len(self._dlls) + 1) * self._dlls.itemsize
         dll = ints(self._dlls["dll"])
-        names = np.concatenate(
-            [self._names.lengths + _HINT_SIZE, self._mapping.strings(dll).lengths]
-        )
+        names = np.concatenate([self._names.lengths + _HINT_SIZE, self.libraries.lengths])
         return [
             claim(kind, f"[{self._title} directory]", self._start, directory),
             claim(kind, f"[{self._title} address table]", self._addresses, tables),

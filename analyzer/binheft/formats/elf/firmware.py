@@ -1,0 +1,141 @@
+"""Images that run with no operating system: where each section lies, and what is set aside."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from binheft.formats.elf import headers as elf
+from binheft.formats.elf.headers import Machine, SectionHeaders, Type
+from binheft.formats.elf.loading import Loading, SegmentType
+from binheft.formats.layout import uncovered
+from binheft.formats.scanning import stored_pointers
+from binheft.model.arrays import Bytes, Ints, among, filled, ints
+from binheft.model.image import Image
+from binheft.model.names import Names
+from binheft.model.regions import Firmware, Placement
+from binheft.model.sections import Class
+from binheft.model.symbols import SymbolFlag, Symbols
+
+# In .ARM.attributes, Tag_CPU_arch and then Tag_CPU_arch_profile.
+_MICROCONTROLLER = re.compile(rb"\x06.\x07M", re.S)
+_BARE_TOOLCHAINS = (Machine.ARM, Machine.ARM64, Machine.RISCV, Machine.AVR, Machine.MSP430)
+_BANK_GAP = 1 << 12
+"""Sections further apart than this are not taken to be in one memory."""
+
+_RESERVED = re.compile(rb"heap|stack")
+_OPENS = re.compile(
+    rb"^_*s(heap|stack)|(heap|stack)_*(?:start|base|bottom|begin|mem)|(stack)_*limit"
+)
+_CLOSES = re.compile(rb"^_*e(heap|stack)|(heap|stack)_*(?:end|top)|(heap)_*limit|^_+(stack)$")
+_SMALLEST_RESERVATION = 16
+
+
+def is_microcontroller(data: Bytes, headers: SectionHeaders) -> bool:
+    """Built for a Cortex-M, which runs only Thumb code."""
+    rows = np.flatnonzero(headers.name.equals(b".ARM.attributes"))[:1]
+    return any(
+        _MICROCONTROLLER.search(data[headers.offset[row] :][: headers.size[row]].tobytes())
+        for row in rows
+    )
+
+
+def read_firmware(loading: Loading, headers: SectionHeaders) -> Firmware | None:
+    if loading.of_type(SegmentType.INTERP) or not loading.segments:
+        return None
+    if headers.name.startswith(b".gnu.version", b".note.ABI-tag").any():
+        return None
+    bare = (
+        # An operating system's loader maps the headers, and asks whether the stack is executable.
+        all(segment.file_offset for segment in loading.segments if segment.file_size)
+        or (
+            loading.flavour.machine in _BARE_TOOLCHAINS
+            and not loading.of_type(SegmentType.GNU_STACK)
+            and loading.file.type[0] == elf.ET_EXEC
+        )
+        or any(load.p_paddr not in (0, load.p_vaddr) for load in loading.of_type(SegmentType.LOAD))
+        or is_microcontroller(loading.data, headers)
+    )
+    return Firmware(_placements(loading, headers)) if bare else None
+
+
+def _placements(loading: Loading, headers: SectionHeaders) -> tuple[Placement, ...]:
+    zeroed = headers.type == Type.NOBITS
+    # .tbss only describes each thread's block.
+    rows = np.flatnonzero(headers.has(elf.SHF_ALLOC) & ~(zeroed & headers.has(elf.SHF_TLS)))
+    placements = []
+    for row in rows.tolist():
+        address, size = int(headers.address[row]) % 2**64, int(headers.size[row])
+        stored = None if zeroed[row] else loading.load_address(int(headers.offset[row]), address)
+        placements.append(
+            Placement(headers.name.text(row), address, size, stored, in_ram=stored != address)
+        )
+    return _with_ram(placements, headers.has(elf.SHF_WRITE)[rows].tolist())
+
+
+def _with_ram(placements: list[Placement], writable: list[bool]) -> tuple[Placement, ...]:
+    """What is zeroed or copied is in RAM. What is merely writable is so only in the same memory
+    as those: tables such as .init_array are marked writable even in flash."""
+    order = sorted(
+        range(len(placements)), key=lambda i: (placements[i].address, -placements[i].size)
+    )
+    bank: dict[int, int] = {}
+    overlaid, reached = set(), -_BANK_GAP
+    for number, index in enumerate(order):
+        placement = placements[index]
+        apart = placement.address - reached >= _BANK_GAP
+        bank[index] = number if apart else bank[order[number - 1]]
+        if placement.address + placement.size <= reached:
+            overlaid.add(index)
+        reached = max(reached, placement.address + placement.size)
+    ram = {bank[index] for index, p in enumerate(placements) if p.in_ram}
+    copies = any(p.in_ram and p.in_flash for p in placements)
+
+    def in_ram(index: int) -> bool:
+        in_place = writable[index] and (bank[index] in ram or not copies)
+        return (placements[index].in_ram or in_place) and index not in overlaid
+
+    return tuple(replace(p, in_ram=in_ram(index)) for index, p in enumerate(placements))
+
+
+def vector_tables(image: Image, firmware: Firmware, entry: Ints) -> Ints:
+    """What the chip finds by its place: the start of the image, and tables that list the entry."""
+    stored = [p for p in firmware.placements if p.size and p.load_address == p.address]
+    first = ints(np.array(sorted(p.address for p in stored)[:1], np.uint64))
+    pointers = stored_pointers(image)
+    return np.append(
+        image.sections.at_address(first), pointers.source[among(pointers.target, entry)]
+    )
+
+
+def reservations(image: Image, marks: Ints) -> Symbols:
+    """Room for the stack and the heap, which a linker script leaves with no symbol of that size.
+
+    `marks` has the position of every symbol, including those that own no bytes.
+    """
+    sections, symbols = image.sections, image.symbols
+    rows = np.flatnonzero(sections.of_class(Class.BSS, Class.DATA, Class.RODATA))
+    is_mark = (marks >= 0) & (symbols.size == 0)
+    names_at: dict[int, list[bytes]] = {}
+    for place, name in zip(
+        marks[is_mark].tolist(), symbols.name.take(is_mark).tolist(), strict=True
+    ):
+        if _RESERVED.search(name.lower()):
+            names_at.setdefault(place, []).append(name.lower())
+    sized, cuts = (marks >= 0) & ~is_mark, ints(list(names_at))
+    starts, ends = np.append(marks[sized], cuts), np.append((marks + symbols.size)[sized], cuts)
+    position, size, section = uncovered(starts, ends, sections.start[rows], sections.end[rows])
+    uses = [
+        _uses(_OPENS, names_at.get(start, [])) | _uses(_CLOSES, names_at.get(start + length, []))
+        or set(_RESERVED.findall(sections.name.raw(row).lower()))
+        for start, length, row in np.column_stack([position, size, rows[section]]).tolist()
+    ]
+    names = Names.of(b"[%b]" % b" and ".join(sorted(use)) for use in uses)
+    found = Symbols.of(names, position, size, filled(len(size), SymbolFlag.GLOBAL))
+    return found.take(np.array(list(map(bool, uses)), bool) & (size >= _SMALLEST_RESERVATION))
+
+
+def _uses(pattern: re.Pattern[bytes], names: list[bytes]) -> set[bytes]:
+    return {match[match.lastindex or 0] for name in names if (match := pattern.search(name))}
