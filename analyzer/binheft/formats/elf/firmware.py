@@ -22,7 +22,7 @@ from binheft.model.symbols import SymbolFlag, Symbols
 # In .ARM.attributes, Tag_CPU_arch and then Tag_CPU_arch_profile.
 _MICROCONTROLLER = re.compile(rb"\x06.\x07M", re.S)
 _BARE_TOOLCHAINS = (Machine.ARM, Machine.ARM64, Machine.RISCV, Machine.AVR, Machine.MSP430)
-_BANK_GAP = 1 << 12
+_BANK_GAP = 1 << 16
 """Sections further apart than this are not taken to be in one memory."""
 
 _RESERVED = re.compile(rb"heap|stack")
@@ -77,27 +77,22 @@ def _placements(loading: Loading, headers: SectionHeaders) -> tuple[Placement, .
 
 def _with_ram(placements: list[Placement], writable: list[bool]) -> tuple[Placement, ...]:
     """What is zeroed or copied is in RAM. What is merely writable is so only in the same memory
-    as those: tables such as .init_array are marked writable even in flash."""
-    order = sorted(
-        range(len(placements)), key=lambda i: (placements[i].address, -placements[i].size)
-    )
-    bank: dict[int, int] = {}
+    as such variables: tables like .init_array are marked writable even in flash."""
+    banks: list[list[int]] = []
     overlaid, reached = set(), -_BANK_GAP
-    for number, index in enumerate(order):
-        placement = placements[index]
-        apart = placement.address - reached >= _BANK_GAP
-        bank[index] = number if apart else bank[order[number - 1]]
-        if placement.address + placement.size <= reached:
+    for index, placed in sorted(enumerate(placements), key=lambda p: (p[1].address, -p[1].size)):
+        if placed.address - reached >= _BANK_GAP:
+            banks.append([])
+        banks[-1].append(index)
+        if placed.address + placed.size <= reached:
             overlaid.add(index)
-        reached = max(reached, placement.address + placement.size)
-    ram = {bank[index] for index, p in enumerate(placements) if p.in_ram}
-    copies = any(p.in_ram and p.in_flash for p in placements)
-
-    def in_ram(index: int) -> bool:
-        in_place = writable[index] and (bank[index] in ram or not copies)
-        return (placements[index].in_ram or in_place) and index not in overlaid
-
-    return tuple(replace(p, in_ram=in_ram(index)) for index, p in enumerate(placements))
+        reached = max(reached, placed.address + placed.size)
+    ram = [bank for bank in banks if any(placements[i].in_ram and writable[i] for i in bank)]
+    variables = {index for bank in ram or banks for index in bank if writable[index]}
+    return tuple(
+        replace(placed, in_ram=(placed.in_ram or index in variables) and index not in overlaid)
+        for index, placed in enumerate(placements)
+    )
 
 
 def vector_tables(image: Image, firmware: Firmware, entry: Ints) -> Ints:

@@ -307,8 +307,8 @@ class ElfImage(Image):
         inside = (within >= 0) & (within < self.sections.extent[section])
         source = np.where(inside, self.sections.start[section] + within, NOWHERE)
         symbol = self._note_entries(found, source)
-        if self.linked and self.flavour.machine == Machine.ARM:
-            # The linker wrote over the addends, so a scan of the code knows better.
+        if self.linked and self.flavour.machine in (Machine.ARM, Machine.RISCV):
+            # The linker wrote over the addends, or relaxed them: a scan of the code knows better.
             return References()
         return self._to_code(
             relocations.static_references(self, self.flavour, found, source, symbol, self._table)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
+import ordlookup
 
 from binheft.formats.pe.headers import Directory
 from binheft.formats.pe.mapping import Mapping
+from binheft.formats.tables import owners
 from binheft.model.arrays import NOWHERE, Ints, filled, ints, joined, spread
 from binheft.model.errors import MalformedError
 from binheft.model.image import Claim, Kind
+from binheft.model.names import Names
 from binheft.model.symbols import SymbolFlag, Symbols
 
 _DESCRIPTOR = np.dtype([("lookup", "<u4"), ("bound", "V8"), ("dll", "<u4"), ("addresses", "<u4")])
@@ -27,6 +30,12 @@ _DIRECTORIES = {
     Directory.IMPORTS: (_DESCRIPTOR, "import"),
     Directory.DELAY_IMPORTS: (_DELAY_DESCRIPTOR, "delay import"),
 }
+
+
+def _ordinal_name(library: bytes, ordinal: int) -> bytes:
+    """Winsock and OLE Automation are imported by ordinals that have long been fixed."""
+    known: bytes | None = ordlookup.ordLookup(library.lower(), ordinal)
+    return known if known and known != b"ord%d" % ordinal else b"ordinal %d" % ordinal
 
 
 class Imports:
@@ -49,7 +58,7 @@ class Imports:
                 raise MalformedError(f"damaged: the {self._title} tables overlap")
         self._counts = ints([len(table) for table in tables])
         # The top bit marks an import by ordinal, which has no name.
-        lookups = joined(tables)
+        self._lookups = lookups = joined(tables)
         self._hint = np.where(lookups > 0, lookups & 0x7FFFFFFF, 0)
         self._names = mapping.strings(np.where(self._hint, self._hint + _HINT_SIZE, 0))
         self.libraries = mapping.strings(ints(self._dlls["dll"]))
@@ -61,10 +70,12 @@ class Imports:
         return self._mapping.position(spread(self._addresses, self._counts, width))
 
     def symbols(self) -> Symbols:
-        count, flags = len(self._names), SymbolFlag.GLOBAL | SymbolFlag.UNDEFINED
-        return Symbols.of(
-            self._names, filled(count, NOWHERE), filled(count, 0), filled(count, flags)
-        )
+        rows = np.flatnonzero(self._lookups < 0)
+        libraries = self.libraries.take(owners(self._counts)[rows]).tolist()
+        ordinals = map(_ordinal_name, libraries, (self._lookups[rows] & 0xFFFF).tolist())
+        names = self._names.replaced(rows, Names.of(ordinals))
+        count, flags = len(names), SymbolFlag.GLOBAL | SymbolFlag.UNDEFINED
+        return Symbols.of(names, filled(count, NOWHERE), filled(count, 0), filled(count, flags))
 
     def claims(self) -> list[Claim]:
         claim, kind = self._mapping.claim, Kind.STRUCTURE

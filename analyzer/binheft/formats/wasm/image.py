@@ -137,11 +137,19 @@ def _named_functions(module: Module, edges: list[int]) -> Iterator[_Entry]:
     imports, exports = len(module.imported_functions()), module.exported_functions()
     names, start = custom.name_map(module, custom.FUNCTION_NAMES), module.body(START)
     first = start.number() if start else None
+    listed = set()
     for index in sorted(names.keys() | exports.keys()):
         flags = SymbolFlag.FUNCTION | (SymbolFlag.UNDEFINED if index < imports else 0)
         flags |= SymbolFlag.GLOBAL | SymbolFlag.EXPORTED if index in exports else 0
         name, at, end = names.get(index) or (exports[index], NOWHERE, NOWHERE)
         yield _Entry(name, *_body(edges, index - imports), flags, index == first, (at, end - at))
+        listed.add(name)
+    # The host knows imports and exports by these names, which need not be the functions' own.
+    outside = [(name, SymbolFlag.UNDEFINED) for name, _ in module.imports()]
+    outside += [(name, SymbolFlag.EXPORTED) for name, _, _ in module.exports()]
+    for name, flags in outside:
+        if name not in listed:
+            yield _Entry(name, NOWHERE, 0, flags | SymbolFlag.GLOBAL)
 
 
 def _linking_symbols(module: Module, edges: list[int]) -> Iterator[_Entry]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -57,20 +58,25 @@ class Module:
     def cursor(self, section: WasmSection) -> Cursor:
         return Cursor(self.data, section.body, section.end, f"section {to_text(section.name)}")
 
-    def imported_functions(self) -> list[bytes]:
-        """They take the first function indices."""
-        names, cursor = [], self.body(IMPORT)
+    def imports(self) -> Iterator[tuple[bytes, int]]:
+        """The name and kind of each."""
+        cursor = self.body(IMPORT)
         for _ in vector(cursor):
             _, name, kind = cursor.counted(), cursor.counted(), cursor.byte()
-            if kind == _FUNCTION:
-                names.append(name)
             _skip_import_type(cursor, kind)
-        return names
+            yield name, kind
+
+    def imported_functions(self) -> list[bytes]:
+        """They take the first function indices."""
+        return [name for name, kind in self.imports() if kind == _FUNCTION]
+
+    def exports(self) -> list[tuple[bytes, int, int]]:
+        """The name, kind and index of each."""
+        cursor = self.body(EXPORT)
+        return [(cursor.counted(), cursor.byte(), cursor.number()) for _ in vector(cursor)]
 
     def exported_functions(self) -> dict[int, bytes]:
-        cursor = self.body(EXPORT)
-        exports = [(cursor.counted(), cursor.byte(), cursor.number()) for _ in vector(cursor)]
-        return {index: name for name, kind, index in reversed(exports) if kind == _FUNCTION}
+        return {index: name for name, kind, index in reversed(self.exports()) if kind == _FUNCTION}
 
     def function_edges(self) -> list[int]:
         """Where each body starts, with its size field, and where the last ends."""
