@@ -30,7 +30,7 @@ from binheft.ledger.identity import (
 from binheft.ledger.layers import Attribution
 from binheft.ledger.origins import origin_edges, origin_labels, symbol_scopes
 from binheft.ledger.range_views import edges_of, with_range_views
-from binheft.model.arrays import Ints, containing, distinct, joined, narrowed
+from binheft.model.arrays import Ints, distinct, joined, narrowed
 from binheft.model.debug import DebugInfo
 from binheft.model.delivery import Delivery
 from binheft.model.errors import BinheftError
@@ -260,7 +260,7 @@ def whole_ledger(path: Path, binary: Binary, ledgers: list[Ledger]) -> Ledger:
     _, wrapper = by_section(path, binary.wrapper)
     for view in whole.labels.keys() - wrapper.labels.keys():
         wrapper.labels[view] = wrapper.labels["section"]
-    wrapper = replace(wrapper, architecture="", explained=whole.explained, delivery=Delivery({}))
+    wrapper = replace(wrapper, architecture="", explained=whole.explained)
     return combined([whole, wrapper], path.name)
 
 
@@ -292,7 +292,7 @@ def _classed(image: Image, ranges: Attribution, cuts: Ints) -> Attribution:
     ranges = ranges.cut(joined([cuts, stored_end[short], islands.position, island_end]))
     classes = ranges.classes
     if len(island_end):
-        island = containing(islands.position, island_end, ranges.position)
+        island = islands.index_of(ranges.position)
         classes[island >= 0] = islands.classes[island[island >= 0]]
     data = np.flatnonzero(classes == Class.DATA)
     classes[data[ranges.position[data] >= stored_end[ranges.section[data]]]] = Class.BSS

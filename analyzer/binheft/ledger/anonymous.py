@@ -1,4 +1,4 @@
-"""Naming the bytes that no symbol covers: functions, literals, tables and padding."""
+"""Naming the bytes that no symbol covers: functions, literals and padding."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from binheft.model.arrays import (
     batches,
     distinct,
     filled,
-    gather,
     ints,
     offsets_of,
     pick,
@@ -33,19 +32,12 @@ from binheft.model.sections import PROGRAM, Class, SectionFlag
 
 _QUOTED_CHARACTERS = 72
 _LARGEST_ALIGNMENT = 64
-# A jump table's cases lie in the function that uses it.
-_LONGEST_JUMP = 1 << 17
 _LONGEST_SLACK = 1 << 22
 _INT3 = 0xCC
 # The bytes of the no-ops and traps that assemblers pad x86 and AArch64 code with.
 _CODE_FILLERS = among(
     np.arange(256), list(bytes.fromhex("00 03 08 0f 1f 20 2e 40 44 66 80 84 90 cc d4 d5"))
 )
-
-
-def gaps_in(layers: Layers, sections: Bools) -> Bools:
-    """Which free ranges lie in these sections."""
-    return sections[layers.sections.index_of(layers.canvas.starts)]
 
 
 def reach(layers: Layers, starts: Ints, edges: Ints) -> Ints:
@@ -127,46 +119,6 @@ def _bracketed(prefix: bytes, lengths: Ints, suffix: bytes) -> tuple[Names, Ints
     return names, text
 
 
-def paint_tables(
-    layers: Layers, image: Image, references: References, referrers: Referrers, edges: Ints
-) -> None:
-    """Read-only data runs from where something points at it to where the next thing starts."""
-    sections = image.sections
-    read_only = np.append(sections.of_class(Class.RODATA), False)
-    rows = read_only[sections.index_of(referrers.targets)]
-    position, source = referrers.targets[rows], referrers.sources[rows]
-    size = reach(layers, position, np.concatenate([position, edges]))
-
-    slots = np.flatnonzero(read_only[sections.index_of(references.source)])
-    slots = slots[layers.canvas.gap_of(references.source[slots]) >= 0]
-    slots = slots[stable_order(references.source[slots])]
-    slot_at = references.source[slots]
-    first = pick(slots, np.minimum(np.searchsorted(slot_at, position), len(slots) - 1))
-    holds_pointer = pick(references.source, first) == position
-    jumps_to = np.where(holds_pointer, pick(references.target, first), _first_case(image, position))
-    section = sections.index_of(source)
-    is_jump = (sections.index_of(jumps_to) == section) & (abs(jumps_to - source) < _LONGEST_JUMP)
-    is_jump &= (pick(sections.classes, section) == Class.CODE) & (size >= 8)
-    is_jump &= ~among(jumps_to, image.functions.position)
-
-    choice = np.where(is_jump, 0, np.where(holds_pointer, 1, 2))
-    kinds = ints([Kind.JUMP_TABLE, Kind.POINTER_TABLE, Kind.CONSTANT])
-    labels = layers.named(Names.of(["[jump tables]", "[pointer tables]", "[constants]"]))
-    layers.paint(position, size, kinds[choice], labels[choice], source, inferred=True)
-    if image.linked:
-        layers.paint(slot_at, 0 * slot_at + image.pointer_size, Kind.POINTER_TABLE, int(labels[1]))
-
-
-def _first_case(image: Image, tables: Ints) -> Ints:
-    """Where each table's first entry leads, read as a 32-bit offset from the table."""
-    sections = image.sections
-    offset = sections.offset_of(tables)
-    readable = (offset >= 0) & (offset + 4 <= len(image.data)) & image.linked
-    entry = np.zeros(len(tables), np.int64)
-    entry[readable] = gather(image.data, offset[readable], f"{image.byte_order}i4")
-    return np.where(entry != 0, sections.at_address(sections.address_of(tables) + entry), NOWHERE)
-
-
 def paint_slack(layers: Layers, image: Image, pieces: Ranges) -> None:
     """Blank bytes between the pieces that a linker placed, as incremental linking leaves."""
     sections, outside = image.sections, Canvas(image.sections)
@@ -221,7 +173,7 @@ def _is_padding(image: Image, position: Ints, size: Ints, section: Ints) -> Bool
     loaded_end = within + size >= sections.vm_size[section]
     stored = np.clip(sections.file_size[section] - within, 0, size)
     offset = sections.file_offset[section] + within
-    is_code = sections.classes[section] == Class.CODE
+    is_code = image.class_at(position) == Class.CODE
     # Compilers fill code with many kinds of no-op, so a short gap there is taken on trust.
     trusted = is_code & (within > 0) & ~loaded_end & (size < np.minimum(alignment, 16))
     fits = (size < alignment) | (loaded_end & (sections.vm_size[section] - within < 16))

@@ -2,11 +2,22 @@
 
 import numpy as np
 
-from binheft.formats.literals import Literals, find_literals
+from binheft.formats.literals import Literals
 from binheft.ledger import anonymous
 from binheft.ledger.gpu import paint_gpu_code
 from binheft.ledger.layers import Layers
-from binheft.model.arrays import Bools, Ints, among, ints, joined, run_starts, stable_order
+from binheft.ledger.literals import unowned_literals
+from binheft.ledger.tables import paint_tables
+from binheft.model.arrays import (
+    Bools,
+    Ints,
+    among,
+    distinct,
+    ints,
+    joined,
+    run_starts,
+    stable_order,
+)
 from binheft.model.debug import DebugInfo
 from binheft.model.image import Image, Kind, Ranges, References
 from binheft.model.ledger import Aliases
@@ -18,11 +29,17 @@ _NAMED_LITERALS = (b"??_C@_", b"__real@", b"__xmm@", b"__ymm@", b"__zmm@", b"$SG
 _VTABLES = (b"_ZTV", b"_ZTT", b"_ZTC", b"??_7", b"??_8")
 _RTTI = (b"_ZTI", b"_ZTS", b"??_R")
 
+# Where only exports have names, the gap after one may hold any number of other things.
+_LONGEST_EXPORT = 64 << 10
+_TYPE_INFO_WORDS = 8
+
 
 def attribute(
     image: Image, debug: DebugInfo, symbols: Symbols, references: References
 ) -> tuple[Layers, Aliases]:
     layers = Layers(image.sections, symbols.name)
+    islands = image.islands
+    layers.canvas.split(distinct(np.append(islands.position, islands.position + islands.size)))
     paint_gpu_code(layers, image)
     for claim in image.claims:
         cause = -1 if claim.cause is None else claim.cause
@@ -34,24 +51,26 @@ def attribute(
     is_label |= image.sections.in_class(symbols.position, Class.DEBUG)
     chosen, aliases = _one_for_each_place(symbols, placed & ~is_label)
     sized = chosen[symbols.size[chosen] > 0]
-    _paint_symbols(layers, symbols, sized, symbols.size[sized])
+    _paint_symbols(layers, image, symbols, sized, symbols.size[sized])
 
-    data = image.sections.of_class(Class.RODATA, Class.DATA)
-    literals = find_literals(image, layers.canvas.free(anonymous.gaps_in(layers, data)))
     referrers = anonymous.Referrers(layers, references)
+    literals = unowned_literals(image, layers.canvas, symbols, referrers.targets)
     pieces = _input_sections(debug)
     edges = [symbols.position[placed], pieces.position, pieces.position + pieces.size]
     unsized = chosen[symbols.size[chosen] <= 0]
     if len(unsized):
-        ends = _likely_ends(image, debug, literals, referrers)
+        exports_only = image.stripped and not len(debug.symbols)
+        ends = _likely_ends(image, exports_only, literals, referrers)
         size = anonymous.reach(layers, symbols.position[unsized], joined([*edges, *ends]))
-        _paint_symbols(layers, symbols, unsized, size)
+        if exports_only:
+            size = np.minimum(size, _longest_extents(image, symbols.take(unsized)))
+        _paint_symbols(layers, image, symbols, unsized, size)
 
     anonymous.paint_functions(layers, image)
     if len(pieces.size):
         anonymous.paint_slack(layers, image, pieces)
     anonymous.paint_literals(layers, image, literals, referrers)
-    anonymous.paint_tables(layers, image, references, referrers, joined(edges))
+    paint_tables(layers, image, references, referrers, joined(edges))
     anonymous.paint_rest(layers, image)
     return layers, aliases
 
@@ -76,13 +95,13 @@ def _one_for_each_place(symbols: Symbols, eligible: Bools) -> tuple[Ints, Aliase
     return chosen, Aliases(chosen[place[others]], symbols.name.take(rows[others]))
 
 
-def _paint_symbols(layers: Layers, symbols: Symbols, rows: Ints, size: Ints) -> None:
+def _paint_symbols(layers: Layers, image: Image, symbols: Symbols, rows: Ints, size: Ints) -> None:
     sections = layers.sections
     position, name = symbols.position[rows], symbols.name.take(rows)
     section = sections.index_of(position)
     size = np.where(section >= 0, np.minimum(size, sections.end[section] - position), 0)
     kind = np.full(len(rows), Kind.SYMBOL)
-    data = np.flatnonzero(sections.classes[section] != Class.CODE)
+    data = np.flatnonzero(image.class_at(position) != Class.CODE)
     kind[data[name.take(data).startswith(*_VTABLES)]] = Kind.VTABLE
     kind[data[name.take(data).startswith(*_RTTI)]] = Kind.RTTI
     inferred = symbols.has(SymbolFlag.UNSIZED)[rows] | (symbols.size[rows] <= 0)
@@ -94,13 +113,23 @@ def _input_sections(debug: DebugInfo) -> Ranges:
     return Ranges(joined([own.position for own in pieces]), joined([own.size for own in pieces]))
 
 
+def _longest_extents(image: Image, unsized: Symbols) -> Ints:
+    """A function that an unwind table knows has its end from there."""
+    longest = np.where(
+        among(unsized.position, image.functions.position), image.sections.span, _LONGEST_EXPORT
+    )
+    return np.where(
+        unsized.name.startswith(b"_ZTI"), _TYPE_INFO_WORDS * image.pointer_size, longest
+    )
+
+
 def _likely_ends(
-    image: Image, debug: DebugInfo, literals: Literals, referrers: anonymous.Referrers
+    image: Image, exports_only: bool, literals: Literals, referrers: anonymous.Referrers
 ) -> list[Ints]:
     """Where something else starts, though no symbol says so."""
     functions = image.functions
     ends = [functions.position, functions.position + functions.size]
-    if image.stripped and not len(debug.symbols):
+    if exports_only:
         return [*ends, referrers.targets]
     used_from_start = among(literals.position, referrers.targets)
     return [*ends, literals.position[used_from_start]]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from binheft.ledger.combine import only_slice
 from binheft.ledger.groupings import Grouping, Groupings
 from binheft.ledger.regions import by_region
 from binheft.ledger.renames import Renames, find_renames
@@ -60,6 +61,8 @@ def compare_ledgers(
         (before.explained, after.explained),
         (*notes, *stand_in_notes(query, before, after)),
         breakdown,
+        (before.delivery, after.delivery),
+        (before.firmware, after.firmware),
     )
 
 
@@ -124,14 +127,8 @@ def _shared_slices(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[
     if "binary" in after.labels or len(old & new) != 1 or old == new or min(len(old), len(new)) > 1:
         return before, after, []
     (shared,) = old & new
-
-    def only_slice(ledger: Ledger) -> Ledger:
-        slices = ledger.labels["slice"]
-        rows = slices.names.equals(shared.encode())[slices.codes]
-        return replace(ledger.take(rows), architecture=shared)
-
     note = f"Only {shared} is in both files, so only that slice is compared."
-    return only_slice(before), only_slice(after), [note]
+    return only_slice(before, shared), only_slice(after, shared), [note]
 
 
 def _with_names_of(before: Ledger, after: Ledger) -> Ledger:

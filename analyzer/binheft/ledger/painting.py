@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.model.arrays import Bools, Ints, containing, ints, spread, stable_order
+from binheft.model.arrays import Bools, Ints, among, containing, ints, spread, stable_order
 from binheft.model.image import Ranges
 from binheft.model.sections import Sections
 
@@ -24,6 +24,13 @@ class Canvas:
     def __init__(self, sections: Sections) -> None:
         used = sections.extent > 0
         self.starts, self.ends = sections.start[used], sections.end[used]
+
+    def split(self, points: Ints) -> None:
+        """So that no free range runs across any of these distinct positions."""
+        points = points[(self.gap_of(points) >= 0) & ~among(points, self.starts)]
+        self.starts, self.ends = (
+            np.sort(np.append(own, points)) for own in (self.starts, self.ends)
+        )
 
     def free(self, where: Bools | slice = slice(None)) -> Ranges:
         return Ranges(self.starts[where], self.ends[where] - self.starts[where])

@@ -53,6 +53,8 @@ def size_result(ledger: Ledger, query: Query) -> SizeResult:
         ledger.sources,
         (*ledger.notes, *stand_in_notes(query, ledger)),
         breakdown,
+        ledger.delivery,
+        ledger.firmware,
     )
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from binheft.model.arrays import Bools, Ints
+from binheft.model.delivery import Delivery
 from binheft.model.owners import Owner
+from binheft.model.regions import Firmware
 
 SYMBOL_VIEWS = ("symbol", "namespace", "family", "kind")
 ORIGIN_VIEWS = ("library", "unit", "directory")
@@ -134,6 +136,8 @@ class SizeResult:
     sources: tuple[str, ...]
     notes: tuple[str, ...]
     breakdown: Callable[[], Breakdown] = field(compare=False)
+    delivery: Delivery = field(compare=False)
+    firmware: Firmware | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +176,8 @@ class Comparison:
     explained: tuple[float | None, float | None]
     notes: tuple[str, ...]
     breakdown: Callable[[], Breakdown] = field(compare=False)
+    deliveries: tuple[Delivery, Delivery] = field(compare=False)
+    firmwares: tuple[Firmware | None, Firmware | None]
 
     @property
     def largest(self) -> ChangeRow | None:

@@ -1,0 +1,105 @@
+"""Read-only data that has no symbol, but that something refers to: constants and tables.
+
+Nothing records where such data ends. It is taken to reach the next thing known, but only a little
+past its last entry that can be recognised. The rest stays unexplained.
+"""
+
+import numpy as np
+
+from binheft.formats.machines import machine_of
+from binheft.ledger.anonymous import Referrers, reach
+from binheft.ledger.layers import Layers
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick, stable_order
+from binheft.model.image import Image, Kind, References
+from binheft.model.names import Names
+from binheft.model.sections import Class, SectionFlag
+
+LONGEST_GUESS = 2048
+"""As long as a table with a word for each value of a byte."""
+
+_LONGEST_OPERAND = 64
+# A jump table's cases lie in the function that uses it.
+_LONGEST_JUMP = 1 << 17
+_CASE, _MOST_CASES = 4, 1 << 16
+_KINDS = {
+    Kind.JUMP_TABLE: "[jump tables]",
+    Kind.POINTER_TABLE: "[pointer tables]",
+    Kind.CONSTANT: "[constants]",
+}
+
+
+def paint_tables(
+    layers: Layers, image: Image, references: References, referrers: Referrers, edges: Ints
+) -> None:
+    rows = image.class_at(referrers.targets) == Class.RODATA
+    position, user = referrers.targets[rows], referrers.sources[rows]
+    size = reach(layers, position, np.concatenate([position, edges]))
+
+    slots = _unowned_pointers(layers, image, references)
+    first = np.searchsorted(slots.source, position)
+    holds_pointer = pick(slots.source, first) == position
+    jumps_to = np.where(holds_pointer, pick(slots.target, first), _cases(image, position, position))
+    is_jump = _is_case_of(image, user, jumps_to) & (size >= 2 * _CASE)
+    is_jump &= ~among(jumps_to, image.functions.position)
+
+    longest = _longest_guesses(image, position, user)
+    known = np.where(holds_pointer, chain_ends(slots.source, position, LONGEST_GUESS) - position, 0)
+    for row in np.flatnonzero(is_jump & ~holds_pointer & (size > longest)).tolist():
+        known[row], longest[row] = (
+            _CASE * _count_cases(image, position[row], size[row], user[row]),
+            0,
+        )
+    is_slot = image.sections.has(SectionFlag.SLOTS)[image.sections.index_of(position)]
+    size = np.minimum(size, np.where(is_slot, image.pointer_size, known + longest))
+
+    choice = np.where(is_jump, 0, np.where(holds_pointer, 1, 2))
+    kinds, labels = ints(list(_KINDS)), layers.named(Names.of(_KINDS.values()))
+    layers.paint(position, size, kinds[choice], labels[choice], user, inferred=True)
+    if image.linked:
+        word = np.full_like(slots.source, image.pointer_size)
+        layers.paint(
+            slots.source, word, Kind.POINTER_TABLE, layers.label(_KINDS[Kind.POINTER_TABLE])
+        )
+
+
+def chain_ends(points: Ints, starts: Ints, longest_step: int) -> Ints:
+    """From each start, the last of the sorted `points` that short steps lead to."""
+    last = np.flatnonzero(np.diff(points, append=np.iinfo(np.int64).max) > longest_step)
+    return pick(points[last], np.searchsorted(points[last], starts))
+
+
+def _unowned_pointers(layers: Layers, image: Image, references: References) -> References:
+    """Those in read-only data, in order."""
+    rows = np.flatnonzero(image.class_at(references.source) == Class.RODATA)
+    rows = rows[layers.canvas.gap_of(references.source[rows]) >= 0]
+    rows = rows[stable_order(references.source[rows])]
+    return References.between(references.source[rows], references.target[rows])
+
+
+def _longest_guesses(image: Image, position: Ints, user: Ints) -> Ints:
+    """An instruction that loads a constant, and keeps no address, uses no more than an operand."""
+    in_code = np.flatnonzero((image.class_at(user) == Class.CODE) & image.linked)
+    longest = np.full_like(position, LONGEST_GUESS)
+    longest[in_code[~machine_of(image).makes_address(image, user[in_code])]] = _LONGEST_OPERAND
+    return longest
+
+
+def _cases(image: Image, entries: Ints, tables: Ints) -> Ints:
+    """Where each entry leads, read as a 32-bit offset from its table."""
+    sections = image.sections
+    offset = image.numbers_at(entries, f"{image.byte_order}i{_CASE}") * image.linked
+    return np.where(offset != 0, sections.at_address(sections.address_of(tables) + offset), NOWHERE)
+
+
+def _is_case_of(image: Image, user: Ints, target: Ints) -> Bools:
+    sections = image.sections
+    near = (sections.index_of(target) == sections.index_of(user)) & (
+        abs(target - user) < _LONGEST_JUMP
+    )
+    return np.logical_and(near, image.class_at(user) == Class.CODE)
+
+
+def _count_cases(image: Image, table: int, room: int, user: int) -> int:
+    entries = table + _CASE * np.arange(min(room // _CASE, _MOST_CASES))
+    targets = _cases(image, entries, np.full_like(entries, table))
+    return int(np.append(_is_case_of(image, np.full_like(entries, user), targets), False).argmin())
