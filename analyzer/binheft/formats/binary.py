@@ -202,6 +202,7 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
         notes=notes,
         stored_size=len(data) if thin else None,
         holds_ir=bool(only_ir),
+        nests_archives=bool(nested),
         parts=parts,
     )
 

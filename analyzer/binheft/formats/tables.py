@@ -65,7 +65,7 @@ def common_sections(member: Ints, size: Ints) -> Sections:
     """A zeroed section for each common symbol, which has none until it is linked."""
     nothing = filled(len(member), 0)
     rows = unloaded("[common]", nothing, nothing, member, Class.BSS)
-    return replace(rows, vm_size=size, flags=nothing + int(SectionFlag.WRITABLE))
+    return replace(rows, vm_size=size, flags=rows.flags + int(SectionFlag.WRITABLE))
 
 
 def inside(sections: Sections, section: Ints, offset: Ints) -> Ints:

@@ -27,7 +27,7 @@ def gpu_code(image: Image) -> tuple[GpuCode, ...]:
     return GpuCode.summed(
         GpuCode(member.name, 1, size, member.size)
         for container in gpu_containers(image)
-        for member, size in zip(container.members, _entries(container)[1].tolist(), strict=True)
+        for member, size in zip(container.members, entries_of(container)[1].tolist(), strict=True)
     )
 
 
@@ -35,7 +35,7 @@ def gpu_ranges(image: Image) -> NamedRanges | None:
     """The `gpu` view: each entry with its header, and what lies between the entries."""
     offsets, sizes, names = [], [], []
     for container in gpu_containers(image):
-        own, (offset, size) = container.own, _entries(container)
+        own, (offset, size) = container.own, entries_of(container)
         between = own.member < 0
         offsets += [offset, own.file_offset[between]]
         sizes += [size, own.file_size[between]]
@@ -82,7 +82,7 @@ def _paint(layers: Layers, image: Image, container: Container) -> None:
     paint(own.file_offset, own.file_size, own.name, Role.POOL)
 
 
-def _entries(container: Container) -> tuple[Ints, Ints]:
+def entries_of(container: Container) -> tuple[Ints, Ints]:
     """The offset and size of each member with its header."""
     headers = np.flatnonzero(container.own.member >= 0)
     own = container.own

@@ -64,7 +64,7 @@ def missing(ledger: Ledger, metric: str) -> str | None:
         return unrecorded if is_older else unasked
     if view == "gpu" and is_older and not ledger.delivery.gpu:
         return unrecorded if ledger.labels["section"].names.equals(*GPU_SECTIONS).any() else None
-    if view in _OF_FIRMWARE and is_older and (view == "region" or not ledger.firmware):
+    if view in _OF_FIRMWARE and is_older:
         return unrecorded
     if view in _OF_FIRMWARE and not ledger.firmware:
         return f"{ledger.name} is not one firmware image, so it has no '{metric}'"

@@ -31,6 +31,8 @@ class Package:
     """None for a folder, unless it was asked for."""
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
+    on_disk: dict[str, Path]
+    """Every file of a folder."""
 
     def each(self, read: Callable[[Path, str], Result]) -> dict[str, Result]:
         """`read(file, name)` of each binary. It may run in another process, so it must pickle."""
@@ -67,7 +69,7 @@ def opened_package(
             unwanted = _of_other_architectures(path, binaries, arch)
             binaries = {name: file for name, file in binaries.items() if name not in unwanted}
             skipped += [Skipped(name, Omission.OTHER_ARCHITECTURE) for name in unwanted]
-        yield Package(path, binaries, download, tuple(skipped), tuple(notes))
+        yield Package(path, binaries, download, tuple(skipped), tuple(notes), contents.on_disk)
 
 
 def _files(contents: Contents, role: Role) -> dict[str, Path]:

@@ -18,7 +18,6 @@ from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.model.arrays import Bools, Hashes, Ints, among, factorize, filled, sum_by
 from binheft.model.ledger import Labels, Ledger
 from binheft.model.names import mix
-from binheft.model.regions import Firmware
 from binheft.model.sections import Class
 
 _NOT_OPENED_BEFORE = re.compile(
@@ -102,8 +101,6 @@ def _in_one_account(old: Ledger, new: Ledger) -> tuple[Ledger, Ledger, list[str]
         labels={view: parts.labels[view] for view in views},
         aliases=parts.aliases,
         delivery=replace(old.delivery, gpu=new.delivery.gpu),
-        # Enough to tell flash from RAM by a section's name. Its addresses are not known.
-        firmware=new.firmware and Firmware(new.firmware.placements),
     )
     more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
     notes.append(

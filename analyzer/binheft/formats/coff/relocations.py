@@ -10,7 +10,7 @@ from binheft.files import release
 from binheft.formats.coff.headers import AMD64, ARM64, ARM64EC, ARM64X, ARMNT, I386
 from binheft.formats.coff.sections import RELOCATION, RelocationTables
 from binheft.formats.coff.symbols import SymbolTable
-from binheft.formats.instructions import immediate_length
+from binheft.formats.machines.x86_encoding import immediate_length
 from binheft.formats.tables import inside, nearest, owners
 from binheft.model.arrays import NOWHERE, Ints, among, gather, ints, pick, spread
 from binheft.model.sections import Class, Sections
