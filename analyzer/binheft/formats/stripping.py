@@ -39,8 +39,6 @@ def stripped_size(image: Image) -> int:
         return fat_overhead(image.data, [stripped_size(own) for own in image.slices])
     sections = image.sections
     size = int(sections.file_size.sum())
-    if isinstance(image, Bundle):
-        return size - sum(_debug_of_objects(part.image) for part in image.parts)
     if not image.linked:
         return size - _debug_of_objects(image)
     if image.format == Format.ELF:
@@ -65,6 +63,8 @@ def _size_of(sections: Sections, rows: Bools | Ints) -> int:
 
 
 def _debug_of_objects(image: Image) -> int:
+    if isinstance(image, Bundle):
+        return sum(_debug_of_objects(part.image) for part in image.parts)
     sections = image.sections
     gone = _debug(sections) & ~sections.name.startswith(*_SYMBOL_TABLES)
     size, declared = _size_of(sections, gone), int((gone & ~sections.name.startswith(b"[")).sum())
