@@ -66,7 +66,7 @@ def compare_page(comparison: Comparison) -> Document:
             [
                 Row([title, *_change(before[metric], after[metric])], metric_depth(metric))
                 for metric, title in METRIC_TITLES.items()
-                if before[metric] or after[metric]
+                if metric in before and metric in after and (before[metric] or after[metric])
             ],
         ),
         *([_rows_table(comparison)] if comparison.rows else []),
@@ -99,7 +99,7 @@ def _totals_json(comparison: Comparison) -> dict[str, dict[str, int]]:
     return {
         metric: {"before": old, "after": new, "delta": new - old}
         for metric, old in comparison.before.items()
-        for new in [comparison.after[metric]]
+        if (new := comparison.after.get(metric)) is not None
     }
 
 
@@ -118,7 +118,7 @@ def _change_records(comparison: Comparison) -> list[dict[str, Cell]]:
 
 def _headline(comparison: Comparison) -> str:
     before, after, name = comparison.before, comparison.after, comparison.after_name
-    delta = {metric: after[metric] - before[metric] for metric in before}
+    delta = {metric: after[metric] - before[metric] for metric in before if metric in after}
     if not any(delta.values()) and not comparison.rows:
         return f"No change: {name} is {format_size(after['file'])} on disk, as before."
     if delta["file"]:
