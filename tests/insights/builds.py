@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.predictions import Build
+from benchmarks.subjects import Build
 from binheft.model.savings import Savings
 from tests.tools import run
 

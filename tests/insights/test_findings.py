@@ -58,7 +58,7 @@ def case(request, tmp_path_factory):
 
 
 def test_a_table_from_a_header_is_a_duplicate_and_lookalikes_are_not(case):
-    assert items(case[1], "duplicate-data") == {"header_table": 2000}
+    assert items(case[1], "duplicate-data") == {"header_table (b.cpp)": 2000}
 
 
 def test_identical_functions_must_call_the_same_things(case):

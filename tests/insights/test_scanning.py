@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from binheft.formats.binary import open_binary
-from binheft.formats.instructions import code_references, data_references
+from binheft.formats.scanning import code_references, data_references
 from binheft.formats.x86 import operands_at
 from binheft.insights.strings import list_strings
 from tests.insights.builds import PRELUDE, build

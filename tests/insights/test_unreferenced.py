@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks.predictions import Build, measure, outcome, symbol_names
+from benchmarks.predictions import measure, outcome, symbol_names
+from benchmarks.subjects import Build
 from binheft.insights.savings import find_savings
 from tests.insights.builds import DEAD_IN_TABLES, PRELUDE, TABLES, build, items, relinked
 from tests.tools import binheft_json, refusal, run
@@ -204,9 +205,10 @@ def test_code_that_cannot_be_read_is_never_called_dead(tmp_path):
     (tmp_path / "a.c").write_text("const int t[99] = {1}; int _start(int i) { return t[i]; }")
     run(
         "clang-19",
-        "--target=riscv32",
+        "--target=mips-linux-gnu",
         "-O2",
         "-nostdlib",
+        "-static",
         "-fuse-ld=lld",
         "a.c",
         "-o",

@@ -12,6 +12,7 @@ from binheft.reports.pages.savings import savings_page
 
 EXAMPLES = (
     "binheft savings libfoo.so",
+    "binheft savings foo.whl",
     "binheft savings api.o libcore.a",
     "binheft savings libcore.a --root parse --root render",
 )
@@ -25,15 +26,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    to_name, to_show = tops_of(arguments)
     savings = find_savings(
         arguments.files,
         arguments.root,
         companions_of(arguments),
         whole_archive=arguments.whole_archive,
         linker=arguments.linker,
-        top=top_of(arguments),
+        top=to_name,
     )
-    emit(savings_page(savings), arguments)
+    emit(savings_page(savings, to_show), arguments)
     return 0
 
 
@@ -44,7 +46,7 @@ def add_link_flags(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="one linked binary, or objects and archives in link order",
+        help="one linked binary or package, or objects and archives in link order",
     )
     add(
         "--root",
@@ -57,7 +59,7 @@ def add_link_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--linker",
         type=str.lower,
-        choices=LINKERS,
+        choices=[linker.value for linker in LINKERS],
         help="what links the objects (default: bfd for GCC, lld for clang, link for MSVC)",
     )
 
@@ -79,3 +81,9 @@ def top_of(arguments: argparse.Namespace) -> int:
     if arguments.top < 0:
         raise BinheftError("--top takes a number of rows, or 0 for all")
     return int(arguments.top)
+
+
+def tops_of(arguments: argparse.Namespace) -> tuple[int, int]:
+    """How many rows to work out, and how many of those to show at first. HTML holds them all."""
+    top = top_of(arguments)
+    return (0, top) if chosen_format(arguments) == "html" else (top, 0)

@@ -18,7 +18,7 @@ EXAMPLES = (
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a binary, object or archive")
+    add("file", type=Path, metavar="FILE", help="a binary, object, archive or package")
     add("after", nargs="?", type=Path, metavar="AFTER", help="a later build, to see what survived")
     add("--docs", action="store_true", help="keep only documentation")
     add(

@@ -4,7 +4,7 @@ import argparse
 
 from binheft.cli.output import add_output_flags, emit
 from binheft.cli.query import add_companion_flags, companions_of
-from binheft.cli.savings import add_link_flags, add_top_flag, top_of
+from binheft.cli.savings import add_link_flags, add_top_flag, tops_of
 from binheft.graph.program import LinkOptions
 from binheft.insights.why import explain
 from binheft.reports.pages.why import why_page
@@ -30,8 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     options = LinkOptions(arguments.root, arguments.whole_archive, arguments.linker)
-    why = explain(
-        arguments.files, arguments.symbol, companions_of(arguments), options, top_of(arguments)
-    )
-    emit(why_page(why), arguments)
+    to_name, to_show = tops_of(arguments)
+    why = explain(arguments.files, arguments.symbol, companions_of(arguments), options, to_name)
+    emit(why_page(why, to_show), arguments)
     return 0

@@ -1,89 +1,87 @@
-"""Variables that code reaches from the address of a neighbour."""
+"""Variables that code reaches from the address of a neighbour, which is called an anchor."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from binheft.formats import instructions
+from binheft.formats import scanning
+from binheft.formats.machines import machine_of
 from binheft.graph.atoms import Atoms
-from binheft.graph.edges import Edges, ring
-from binheft.graph.toolchain import Toolchain
-from binheft.model.arrays import (
-    NOWHERE,
-    Ints,
-    among,
-    distinct,
-    factorize,
-    gather,
-    ints,
-    pick,
-    spread,
-)
-from binheft.model.image import Image, References
+from binheft.graph.edges import Edges, between, ring
+from binheft.graph.guesses import points_within
+from binheft.levers.toolchain import Compiler
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, factorize, ints
+from binheft.model.image import Image, Ranges, References
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag
 
-_ANCHOR_BACK = 256
-_ANCHOR_REACH = 4096 + _ANCHOR_BACK
+_BACK = 256
+_REACH = 4096 + _BACK
 
 
-def anchored(image: Image, atoms: Atoms, found: References, toolchain: Toolchain) -> Edges:
-    """Outside x86, code takes one address and reaches the neighbouring variables from there."""
-    if image.architecture == "arm64":
-        return _by_offsets(image, atoms, found, toolchain)
-    # With instructions unread, a reference to a section may mean anything in it.
-    hit = among(atoms.section, image.sections.index_of(found.target))
-    # Clang refers to a global symbol by its name.
-    shared = np.append(image.symbols.has(SymbolFlag.GLOBAL), False)[atoms.symbol]
-    members = np.flatnonzero(hit & atoms.is_data & (~shared | (toolchain.compiler == "gcc")))
-    ends = atoms.at(found.target)
-    return ring(
-        distinct(np.append(members, ends[pick(ints(atoms.is_data), ends) == 1])), atoms.section
-    )
+def anchored(image: Image, atoms: Atoms, found: References, compiler: Compiler) -> Edges:
+    """Guesses, from the references that name no symbol."""
+    machine = machine_of(image)
+    if image.format != Format.ELF or not machine.uses_anchors:
+        return Edges(ints(), ints())
+    if machine.knows_offsets:
+        return _by_offsets(image, atoms, found, _shares_anchors(image, atoms, compiler))
+    if image.linked:
+        return Edges(ints(), ints())
+    return _by_sections(image, atoms, found, compiler)
 
 
-def _by_offsets(image: Image, atoms: Atoms, found: References, toolchain: Toolchain) -> Edges:
+def _by_sections(image: Image, atoms: Atoms, found: References, compiler: Compiler) -> Edges:
+    """With the instructions unread, a reference to a section may mean anything in it."""
+    hit = atoms.at(found.target)
+    members = among(atoms.section, image.sections.index_of(found.target))
+    if compiler != Compiler.GCC:
+        # Clang refers to a global symbol by its name.
+        members &= ~atoms.of_symbols(image.symbols.has(SymbolFlag.GLOBAL))
+    members[hit[hit >= 0]] = True
+    return ring(np.flatnonzero(members & atoms.is_data), atoms.section)
+
+
+def _shares_anchors(image: Image, atoms: Atoms, compiler: Compiler) -> Bools:
+    shares = atoms.is_data & ~image.sections.has(SectionFlag.MERGED)[atoms.section]
+    if image.linked:
+        shares &= ~atoms.is_text
+    if compiler != Compiler.GCC:
+        shares &= atoms.named & (atoms.classes != Class.RODATA)
+    return np.append(shares, False)
+
+
+def _by_offsets(image: Image, atoms: Atoms, found: References, shares: Bools) -> Edges:
     """A function reaches whatever lies at any of its constant offsets from any of its anchors."""
-    shares = np.append(atoms.is_data, False)
-    shares[:-1] &= ~image.sections.has(SectionFlag.MERGED)[atoms.section]
+    sections = image.sections
+    uses = between(atoms, found)
+    rows = np.flatnonzero(shares[uses.target] & np.append(atoms.is_code, False)[uses.source])
     if image.linked:
-        shares[:-1] &= atoms.named | (atoms.literal < 0)
-    if toolchain.compiler != "gcc":
-        shares[:-1] &= atoms.named & (atoms.classes != Class.RODATA)
-    user, hit = atoms.at(found.source), atoms.at(found.target)
-    rows = np.flatnonzero(shares[hit] & (pick(atoms.classes, user) == Class.CODE))
-    if image.linked:
-        # An anchor's address is made by an ADD.
-        word = gather(image.data, image.sections.offset_of(found.source[rows]), "<u4")
-        rows = rows[word & 0xFFC00000 == 0x91000000]
-    rows = rows[factorize(user[rows] * image.sections.span + found.target[rows])[1]]
-    user, hit, anchor = user[rows], hit[rows], found.target[rows]
-    start, end = image.sections.start[atoms.section[hit]], image.sections.end[atoms.section[hit]]
-    index, first = factorize(user)
-    users = user[first]
-    offset = image.sections.offset_of(atoms.position[users])
-    counts = np.where(offset >= 0, atoms.size[users] // 4, 0)
-    place, distance = instructions.arm64_offsets(
-        gather(image.data, spread(offset, counts, 4), "<u4")
-    )
-    owner = np.repeat(np.arange(len(users)), counts)[place]
-    # What completes an ADRP counts from a page, not from an anchor.
-    paged = among(spread(atoms.position[users], counts, 4)[place], found.source)
-    near = (np.abs(distance) < _ANCHOR_REACH) & ~paged
-    used = distinct(owner[near] << 16 | distance[near] + _ANCHOR_REACH)
-    first = ints(np.searchsorted(used, index << 16))
-    counts = np.searchsorted(used, index + 1 << 16) - first
-    row = np.repeat(np.arange(len(user)), counts)
-    reached = anchor[row] + (used[spread(first, counts)] & 0xFFFF) - _ANCHOR_REACH
-    target = atoms.at(np.where((reached >= start[row]) & (reached < end[row]), reached, NOWHERE))
-    real = shares[target] & (target != hit[row])
+        rows = rows[scanning.makes_address(image, found.source[rows])]
+    rows = rows[factorize(uses.source[rows] * sections.span + found.target[rows])[1]]
+    uses, anchor = uses.take(rows), found.target[rows]
+    start, end = (edge[atoms.section[uses.target]] for edge in (sections.start, sections.end))
+
+    function, distance = _offsets(image, atoms, distinct(uses.source), found.source)
+    use, offset = points_within(uses.source, uses.source + 1, function)
+    place = anchor[use] + distance[offset]
+    target = atoms.at(np.where((place >= start[use]) & (place < end[use]), place, NOWHERE))
+    reached = Edges(uses.source[use], target).take(shares[target] & (target != uses.target[use]))
+
     # GCC may put an anchor past the end of the section, where the reader cannot place it.
     past = anchor == end - 1
-    tail = _to_range(atoms, user[past], np.maximum(end - _ANCHOR_BACK, start)[past], end[past])
-    return Edges.concat(Edges(user[row[real]], target[real]), tail)
+    low = np.maximum(end - _BACK, start)[past]
+    use, last_atoms = points_within(low + 1, end[past] + 1, atoms.end)
+    return Edges.concat(reached, Edges(uses.source[past][use], last_atoms))
 
 
-def _to_range(atoms: Atoms, source: Ints, start: Ints, end: Ints) -> Edges:
-    first = np.maximum(ints(np.searchsorted(atoms.position, start, "right")) - 1, 0)
-    counts = np.searchsorted(atoms.position, end) - first
-    return Edges(np.repeat(source, counts), spread(first, counts))
+def _offsets(image: Image, atoms: Atoms, functions: Ints, relocated: Ints) -> tuple[Ints, Ints]:
+    """Each pair of one of these functions and a constant that it adds to an address."""
+    code = Ranges(atoms.position[functions], atoms.size[functions])
+    row, instruction, distance = scanning.anchor_offsets(image, code)
+    # An instruction that is itself a reference counts from a page, not from an anchor.
+    near = (np.abs(distance) < _REACH) & ~among(instruction, relocated)
+    row, distance = row[near], distance[near]
+    once = factorize(row * 2 * _REACH + distance)[1]
+    return functions[row[once]], distance[once]

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
+from binheft.formats.unwinding import is_unwind_index
 from binheft.graph import edges
 from binheft.graph.program import Program
-from binheft.graph.roots import is_ordinary
 from binheft.graph.search import Graph
+from binheft.graph.sections import is_comdat, is_ordinary
+from binheft.graph.toolchain import GNU_LINKERS
+from binheft.levers.toolchain import Compiler, Linker
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, factorize, filled, ints, run_starts
+from binheft.model.image import Kind
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
-from binheft.model.symbols import SymbolFlag
+
+_NUMBER_SIZES = (4, 8, 16, 32)
+_SHORTEST_ALIGNED_STRING = 32
+"""GCC aligns the longer strings, and so keeps them in a section apart."""
 
 
 def own_sections(program: Program, of_code: bool) -> bool:
     """Whether the objects were compiled with a section for each function, or for each variable."""
     atoms, sections, image = program.atoms, program.image.sections, program.image
-    if image.format == "Mach-O":
+    if image.format == Format.MACHO:
         return False
     shared = np.zeros(len(sections), bool)
     shared[image.groups.comdat] = shared[image.groups.companion] = True
@@ -29,8 +37,8 @@ def own_sections(program: Program, of_code: bool) -> bool:
         program.symbols.name.take(atoms.symbol[rows]).tolist(),
     )
     alone = np.fromiter(map(bytes.endswith, *names), bool, len(rows))
-    if image.format == "COFF":
-        alone |= _is_comdat(program)[section]
+    if image.format == Format.COFF:
+        alone |= is_comdat(program.image)[section]
     return bool(alone.sum() * 2 > len(rows))
 
 
@@ -38,11 +46,11 @@ def kept_today(program: Program) -> Bools:
     """With collection on, and the sections as they are."""
     atoms, sections = program.atoms, program.image.sections
     together = atoms.section.copy()
-    if program.toolchain.linker == "lld":
+    if program.toolchain.linker not in GNU_LINKERS:
         together[sections.has(SectionFlag.MERGED)[atoms.section]] = NOWHERE
     pinned = np.zeros(len(atoms), bool)
-    if program.toolchain.format == "COFF" and program.toolchain.linker != "bfd":
-        pinned = ~_is_comdat(program)[atoms.section] & (atoms.is_code | atoms.is_data)
+    if program.toolchain.format == Format.PE and program.toolchain.linker != Linker.BFD:
+        pinned = ~is_comdat(program.image)[atoms.section] & (atoms.is_code | atoms.is_data)
     return _collect(program, together, pinned | _pinned_by_script(program))
 
 
@@ -52,26 +60,42 @@ def kept_after(program: Program) -> Bools:
     together = filled(len(atoms), NOWHERE)
     pinned = _pinned_by_script(program)
     nameless = atoms.is_data & ~atoms.named
-    if toolchain.format == "ELF" and toolchain.linker == "bfd":
-        pooled = nameless & (atoms.literal >= 0)
+    if toolchain.format == Format.ELF and toolchain.linker in GNU_LINKERS:
+        pooled = atoms.is_text
         if not image.linked:
             pooled = image.sections.has(SectionFlag.MERGED)[atoms.section]
         together[pooled] = _pools(program, pooled)[pooled]
-    elif toolchain.format == "COFF" and toolchain.compiler == "gcc":
+    elif toolchain.format == Format.PE and toolchain.compiler == Compiler.GCC:
         # GCC leaves literals, constants and jump tables in the object's one .rdata.
         together[nameless] = atoms.section[nameless]
-        if toolchain.linker != "bfd":
+        if toolchain.linker != Linker.BFD:
             pinned |= nameless
-    elif toolchain.format == "COFF" and toolchain.compiler == "clang":
+    elif toolchain.format == Format.PE and toolchain.compiler == Compiler.CLANG:
         # For mingw, clang leaves numeric constants in the one .rdata, which lld always keeps.
-        numbers = nameless & (atoms.literal < 0) & (np.diff(program.graph.first) == 0)
-        pinned |= numbers & among(atoms.size, (4, 8, 16, 32))
-    elif toolchain.format == "ELF" and toolchain.linker == "lld" and not image.linked:
+        numbers = nameless & atoms.shapeless & (np.diff(program.graph.first) == 0)
+        pinned |= numbers & among(atoms.size, _NUMBER_SIZES)
+    elif toolchain.format == Format.ELF and toolchain.linker == Linker.LLD and not image.linked:
         pinned |= _loose_exception_tables(program)
     if not image.linked:
-        whole = _is_assembly(program)[atoms.section]
+        whole = program.assembly[image.sections.member[atoms.section]]
         together[whole] = atoms.section[whole]
     return _collect(program, together, pinned)
+
+
+def doubtful(program: Program, kept: Bools) -> Bools:
+    """The atoms that some link of these inputs could keep, though ours does not."""
+    atoms, image = program.atoms, program.image
+    # A constant that only dead code points at may be a field of the nameless table before it.
+    loose = atoms.is_data & ~image.sections.has(SectionFlag.MERGED)[atoms.section]
+    unsized = loose & (~atoms.named | atoms.inferred) & (atoms.kind != Kind.JUMP_TABLE)
+    fields = np.flatnonzero((unsized & ~atoms.named)[1:] & (unsized & kept)[:-1]) + 1
+    fields = fields[atoms.section[fields] == atoms.section[fields - 1]]
+    unsure = program.graph.reached(np.append(fields, program.visible[program.visible >= 0]))
+    if not image.linked:
+        # With no compiler's signature, a section that holds something in use may be assembly.
+        unsigned = ~program.compiled[image.sections.member[atoms.section]]
+        unsure |= unsigned & among(atoms.section, atoms.section[kept])
+    return unsure & ~kept
 
 
 def _collect(program: Program, together: Ints, pinned: Bools) -> Bools:
@@ -89,14 +113,14 @@ def _pools(program: Program, pooled: Bools) -> Ints:
     """GNU ld keeps or drops a section of merged literals whole. Which section will each be in?"""
     atoms, graph, count = program.atoms, program.graph, len(program.atoms)
     sections = program.image.sections
-    if program.toolchain.compiler != "gcc":
+    if program.toolchain.compiler != Compiler.GCC:
         return atoms.section
     # GCC puts a string in a section of the first function that uses it.
     source, target = graph.source, graph.target
     used = pooled[target] & atoms.is_code[source]
     user = filled(count, count)
     np.minimum.at(user, target[used], source[used])
-    per_function = (user < count) & (atoms.literal >= 0)
+    per_function = (user < count) & atoms.is_text
     if not program.image.linked:
         per_function &= sections.has(SectionFlag.STRINGS)[atoms.section]
         return np.where(
@@ -108,32 +132,19 @@ def _pools(program: Program, pooled: Bools) -> Ints:
     referred = np.zeros(count, bool)
     referred[target] = True
     run = np.cumsum(run_starts(pooled & referred & ~per_function))
-    short = ints(atoms.size < 32)
+    short = ints(atoms.size < _SHORTEST_ALIGNED_STRING)
     return np.where(per_function, 2 * user + short, np.where(referred, 2 * count + run, NOWHERE))
-
-
-def _is_comdat(program: Program) -> Bools:
-    """COFF sections that link.exe and lld may drop; they keep all others."""
-    image, symbols = program.image, program.symbols
-    sections = image.sections
-    placed = (symbols.position >= 0) & ~symbols.has(SymbolFlag.LABEL)
-    section = sections.index_of(symbols.position[placed])
-    comdat = sections.name.lengths > sections.label.lengths
-    # The reader knows a symbol's size only when it has a COMDAT to itself.
-    comdat[section] = ~symbols.has(SymbolFlag.UNSIZED)[placed]
-    comdat[image.groups.comdat] = comdat[image.groups.companion] = True
-    return comdat
 
 
 def _pinned_by_script(program: Program) -> Bools:
     """GNU ld's script for PE keeps .pdata, and with it every function that it lists."""
     atoms, image = program.atoms, program.image
     pinned = np.zeros(len(atoms), bool)
-    if program.toolchain.format == "COFF" and program.toolchain.linker == "bfd":
+    if program.toolchain.format == Format.PE and program.toolchain.linker == Linker.BFD:
         if image.linked:
             return atoms.is_code.copy()
         found = program.references
-        listed = edges.is_unwind_index(image)[image.sections.index_of(found.source)]
+        listed = is_unwind_index(image)[image.sections.index_of(found.source)]
         rows = atoms.at(found.target[listed])
         pinned[rows[rows >= 0]] = True
     return pinned
@@ -145,10 +156,3 @@ def _loose_exception_tables(program: Program) -> Bools:
     loose = sections.name.startswith(b".gcc_except_table") & sections.of_class(Class.UNWIND)
     loose[groups.comdat] = loose[groups.companion] = False
     return loose[program.atoms.section]
-
-
-def _is_assembly(program: Program) -> Bools:
-    """Sections of members that no compiler signed, which no flag will split."""
-    sections = program.image.sections
-    compiled = sections.member[sections.named(".comment")]
-    return ~among(sections.member, compiled) & bool(len(compiled))

@@ -20,8 +20,8 @@ from binheft.model.symbols import SymbolFlag
 class Resolution:
     sections: Bools
     """Those that take part: of a loaded member, and not a further copy of a COMDAT."""
-    definition: Ints
-    """For each symbol, the row that its name resolves to, or NOWHERE."""
+    defined: Bools
+    """The symbols that take part, and that no other of the same name overrides."""
     references: References
     """From the sections that take part, to the definitions."""
 
@@ -53,6 +53,7 @@ def join_objects(images: Sequence[Image], names: Sequence[str]) -> Image:
         byte_order=images[0].byte_order,
         members=Names.of(members),
         notes=[note for image in images for note in image.notes],
+        holds_ir=any(image.holds_ir for image in images),
         parts=parts,
     )
 
@@ -93,7 +94,8 @@ def resolve(image: Image, given: Bools, wanted: Ints) -> Resolution:
     moved = (pick(name, symbol) >= 0) & (chosen != symbol)
     target[moved] = pick(symbols.position, chosen[moved])
     symbol[moved & (chosen >= 0)] = chosen[moved & (chosen >= 0)]
-    return Resolution(taking_part, definition, References(source, target, symbol))
+    stands = (definition == np.arange(len(symbols))) & present[sections.index_of(symbols.position)]
+    return Resolution(taking_part, stands, References(source, target, symbol))
 
 
 def _further_copies(image: Image, loaded: Bools) -> Bools:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from binheft.graph.program import Program
+from binheft.levers.toolchain import Linker
 from binheft.model.arrays import Bools, Ints, factorize, ints, sum_by
+from binheft.model.platforms import Format
 from binheft.model.sections import SectionFlag
 
 
@@ -29,7 +31,7 @@ def freed(program: Program, before: Bools, after: Bools) -> Ints:
     atoms, twin = program.atoms, merged_twins(program)
     had, has = np.zeros(len(twin), bool), np.zeros(len(twin), bool)
     had[twin[before]] = has[twin[after]] = True
-    shares_tails = program.toolchain.format == "ELF" and program.toolchain.linker == "bfd"
+    shares_tails = program.toolchain.format == Format.ELF and program.toolchain.linker == Linker.BFD
     if program.image.linked or not shares_tails or np.array_equal(had, has):
         return np.where(had & ~has, atoms.size, 0)
     host = _hosts(program, had)

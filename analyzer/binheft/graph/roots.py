@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from binheft.graph.atoms import Atoms
-from binheft.graph.literals import in_format_tables
 from binheft.graph.names import exact_matches, near_names
-from binheft.model.arrays import NOWHERE, Bools, Ints, filled, ints, joined
+from binheft.graph.sections import is_ordinary
+from binheft.model.arrays import NOWHERE, Bools, Ints, distinct, filled, ints, joined, pick
 from binheft.model.errors import BinheftError
-from binheft.model.image import Image
+from binheft.model.image import Image, Kind, References
 from binheft.model.names import Names
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -25,9 +27,10 @@ class Root(IntEnum):
     ENTRY = 1
     INITIALIZER = 2
     EXPORT = 3
-    RETAINED = 4
-    UNWINDING = 5
-    UNEXPLAINED = 6
+    REPLACEMENT = 4
+    RETAINED = 5
+    UNWINDING = 6
+    UNEXPLAINED = 7
 
 
 ROOT_TEXT = {
@@ -35,6 +38,7 @@ ROOT_TEXT = {
     Root.ENTRY: "an entry point",
     Root.INITIALIZER: "run at load",
     Root.EXPORT: "exported",
+    Root.REPLACEMENT: "used by the system's libraries",
     Root.RETAINED: "always kept by the linker",
     Root.UNWINDING: "needed to handle exceptions",
     Root.UNEXPLAINED: "nameless, and assumed to be in use",
@@ -52,6 +56,7 @@ _LIBRARY_ENTRIES = (
     b"_init",
     b"_fini",
 )
+_INITIALIZER_NAMES = (b"_GLOBAL__sub_I_", b"_GLOBAL__I_", b"??__E")
 # The loader or the C runtime finds these by their place, or through tables that are not scanned.
 _FOUND_BY_PLACE = (
     b"DW.ref.", b"__gxx_personality", b"__gcc_personality", b"rust_eh_personality", b"_tls_",
@@ -59,23 +64,25 @@ _FOUND_BY_PLACE = (
     b"__CTOR_LIST", b"__DTOR_LIST", b"___CTOR_LIST", b"___DTOR_LIST", b"__guard_", b"__rtc_",
     b"_IO_stdin_used", b"__abi_tag", b"__imp_", b"__IMPORT_DESCRIPTOR", b"__NULL_IMPORT", b"\x7f",
 )  # fmt: skip
-_ORDINARY_SECTIONS = (
-    b".text", b".rodata", b".rdata", b".data", b".data.rel.ro", b".bss", b".tdata", b".tbss",
-    b".ltext", b".lrodata", b".ldata", b".lbss", b".srodata", b".sdata", b".sbss", b"[common]",
-    b".rodata.str", b".rodata.cst", b".gcc_except_table", b".xdata", b".ARM.extab",
+# A program that defines one of these replaces it in the libraries that it is linked with.
+_REPLACEABLE_PREFIXES = (
+    b"_Znw", b"_Zna", b"_Zdl", b"_Zda", b"??2@", b"??3@", b"??_U@", b"??_V@", b"argp_program_",
+    b"__wrap_", b"__asan_default_", b"__lsan_default_", b"__tsan_default_", b"__ubsan_default_",
 )  # fmt: skip
-_ORDINARY_MACHO_SECTIONS = (
-    b"__text", b"__const", b"__cstring", b"__ustring", b"__data", b"__bss", b"__common",
-    b"__literal", b"[common]",
+_REPLACEABLE = (
+    b"malloc", b"calloc", b"realloc", b"free", b"aligned_alloc", b"memalign", b"posix_memalign",
+    b"malloc_usable_size", b"malloc_conf", b"argp_err_exit_status", b"_sbrk", b"_write", b"_read",
+    b"_exit", b"_close", b"_fstat", b"_isatty", b"_lseek", b"_kill", b"_getpid",
 )  # fmt: skip
 
 
-def is_ordinary(image: Image) -> Bools:
-    """The sections that compilers choose by themselves, as against those a source file names."""
-    sections = image.sections
-    if image.format == "Mach-O":
-        return sections.name.startswith(*_ORDINARY_MACHO_SECTIONS)
-    return sections.label.equals(*_ORDINARY_SECTIONS)
+class Exports(NamedTuple):
+    rows: Ints
+    """The symbols that would be visible outside the link."""
+    text: str = ""
+    """A phrase that says which those are."""
+    visible: Ints = ints()
+    """Those that a program would export if a shared library asked for them."""
 
 
 def chosen_symbols(symbols: Symbols, names: Sequence[str]) -> Ints:
@@ -90,26 +97,26 @@ def chosen_symbols(symbols: Symbols, names: Sequence[str]) -> Ints:
     return joined(rows)
 
 
-def object_exports(image: Image, defined: Bools, has_chosen: bool) -> tuple[Ints, str]:
-    """The symbols that would be visible outside the link, and a phrase that says which."""
+def object_exports(image: Image, defined: Bools, has_chosen: bool) -> Exports:
     symbols = image.symbols
     shared = defined & symbols.has(SymbolFlag.GLOBAL)
     exported = shared & symbols.has(SymbolFlag.EXPORTED)
-    is_program = bool((shared & symbols.name.equals(*_PROGRAM_ENTRIES)).any())
-    if image.format == "COFF":
-        if exported.any():
-            return np.flatnonzero(exported), "dllexport symbols"
-    elif not is_program and exported.any():
-        # Where nothing is hidden, default visibility is no choice and says nothing.
-        deliberate = (shared & ~exported & ~symbols.has(SymbolFlag.WEAK)).any()
-        if deliberate or not has_chosen:
-            return np.flatnonzero(exported), "symbols of default visibility"
-    if is_program or has_chosen:
-        return ints(), ""
-    return np.flatnonzero(shared), "all global symbols, as none is marked for export"
+    if image.format == Format.COFF and exported.any():
+        return Exports(np.flatnonzero(exported), "dllexport symbols")
+    if (shared & symbols.name.equals(*_PROGRAM_ENTRIES)).any():
+        return Exports(ints(), visible=np.flatnonzero(exported))
+    # Where nothing is hidden, default visibility is no choice and says nothing.
+    deliberate = (shared & ~exported & ~symbols.has(SymbolFlag.WEAK)).any()
+    if exported.any() and (deliberate or not has_chosen):
+        return Exports(np.flatnonzero(exported), "symbols of default visibility")
+    if has_chosen:
+        return Exports(ints())
+    return Exports(np.flatnonzero(shared), "all global symbols, as none is marked for export")
 
 
-def object_roots(image: Image, atoms: Atoms, defined: Bools, chosen: Ints, exports: Ints) -> Ints:
+def object_roots(
+    image: Image, atoms: Atoms, defined: Bools, loose: Bools, chosen: Ints, exports: Ints
+) -> Ints:
     """A Root for each atom, or NOWHERE."""
     symbols, sections = image.symbols, image.sections
     retained = sections.has(SectionFlag.RETAINED)
@@ -122,45 +129,64 @@ def object_roots(image: Image, atoms: Atoms, defined: Bools, chosen: Ints, expor
     retained |= sections.name.equals(b".rdata$zzz")  # GCC's version
     # A companion lives and dies with its parent, as the initialiser of an inline variable does.
     retained[image.groups.companion] = False
-    entries = defined & symbols.has(SymbolFlag.GLOBAL)
-    entries &= symbols.name.equals(*_PROGRAM_ENTRIES, *_LIBRARY_ENTRIES)
+    shared = defined & symbols.has(SymbolFlag.GLOBAL)
+    entries = shared & symbols.name.equals(*_PROGRAM_ENTRIES, *_LIBRARY_ENTRIES)
+    replacing = symbols.name.equals(*_REPLACEABLE) | symbols.name.startswith(*_REPLACEABLE_PREFIXES)
+    # What an archive defines may as well be the original, as in libc.a. A weak one is inline.
+    replacing &= shared & np.append(loose, False)[symbols.member] & ~symbols.has(SymbolFlag.WEAK)
     return _ranked(
         len(atoms),
         {
             Root.CHOSEN: atoms.at(symbols.position[chosen]),
             Root.ENTRY: atoms.at(np.append(symbols.position[entries], image.entry_points)),
             Root.EXPORT: atoms.at(symbols.position[exports]),
+            Root.REPLACEMENT: atoms.at(symbols.position[replacing]),
             Root.RETAINED: np.flatnonzero(retained[atoms.section]),
         },
     )
 
 
-def image_roots(image: Image, symbols: Symbols, atoms: Atoms, chosen: Ints, exact: bool) -> Ints:
+def image_roots(image: Image, symbols: Symbols, atoms: Atoms, chosen: Ints) -> Ints:
     sections = image.sections
-    # A slot of the GOT or a stub of the PLT is there only for its users.
-    plumbing = sections.name.startswith(b".got", b".plt", b".iplt", b"__stubs", b"__got")
-    plumbing |= sections.of_class(Class.UNWIND) & (not exact)
-    retained = sections.has(SectionFlag.RETAINED) | ~(is_ordinary(image) | plumbing)
+    # Stubs, slots and exception tables are there only for their users.
+    serving = sections.has(SectionFlag.STUBS | SectionFlag.SLOTS) | sections.of_class(Class.UNWIND)
+    retained = sections.has(SectionFlag.RETAINED) | ~(is_ordinary(image) | serving)
     retained |= sections.of_class(Class.TLS)
-    kept = retained[atoms.section] | in_format_tables(image, atoms.position)
-    if image.format == "PE":
+    kept = retained[atoms.section] | ((atoms.kind == Kind.STRUCTURE) & ~serving[atoms.section])
+    kept |= atoms.of_symbols(symbols.name.startswith(*_FOUND_BY_PLACE))
+    if image.format == Format.PE:
         # Each object that GCC made has its version among the constants.
-        texts = np.flatnonzero(atoms.literal >= 0)
+        texts = np.flatnonzero(atoms.is_text)
         offset = sections.offset_of(atoms.position[texts])
         kept[texts] |= Names(image.data, offset, atoms.size[texts]).startswith(b"GCC: (")
-    placed = symbols.name.startswith(*_FOUND_BY_PLACE)
-    if image.fixed_address and not exact:
-        # Exception tables hold the addresses of type information as unaligned 32-bit numbers.
-        placed |= symbols.name.startswith(b"_ZTI")
     return _ranked(
         len(atoms),
         {
             Root.CHOSEN: atoms.at(symbols.position[chosen]),
             Root.ENTRY: atoms.at(image.entry_points),
             Root.EXPORT: atoms.at(symbols.position[symbols.has(SymbolFlag.EXPORTED)]),
-            Root.RETAINED: np.append(np.flatnonzero(kept), atoms.at(symbols.position[placed])),
+            Root.RETAINED: np.flatnonzero(kept),
         },
     )
+
+
+def image_initializers(image: Image, symbols: Symbols) -> Ints:
+    """Their positions, by their names where the format lists none."""
+    if image.initializers is None:
+        return symbols.position[symbols.name.startswith(*_INITIALIZER_NAMES)]
+    return image.initializers
+
+
+def functions_at(atoms: Atoms, positions: Ints) -> Ints:
+    rows = atoms.at(positions)
+    return distinct(rows[np.append(atoms.is_code, False)[rows]])
+
+
+def add_run_time_roots(root: Ints, atoms: Atoms, handlers: References, initializers: Ints) -> None:
+    """Mark the initialisers, and the `handlers` that belong to no one function."""
+    needed = atoms.at(handlers.target[handlers.source < 0])
+    root[needed[(needed >= 0) & (pick(root, needed) < 0)]] = Root.UNWINDING
+    root[initializers[root[initializers] != Root.CHOSEN]] = Root.INITIALIZER
 
 
 def _ranked(count: int, roots: dict[Root, Ints]) -> Ints:

@@ -61,6 +61,15 @@ class Graph:
             parent[avoid] = NOWHERE
         return parent
 
+    def search_preferring(self, sure: Graph, roots: Ints) -> Ints:
+        """As `search`, but by paths that have the fewest edges which `sure` lacks."""
+        parent, source = sure.search(roots), self.source
+        while (steps := (parent[source] >= 0) & (parent[self.target] < 0)).any():
+            further = sure.search(self.target[steps], avoid=np.flatnonzero(parent >= 0))
+            further[self.target[steps]] = source[steps]
+            parent = np.where(parent >= 0, parent, further)
+        return parent
+
     def reached(self, roots: Ints, avoid: Ints | None = None) -> Bools:
         return self.search(roots, avoid) >= 0
 

@@ -1,92 +1,51 @@
-"""Which compiler and linker made a file, and the flags that they take."""
+"""Which compiler and linker made a file."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
-
+from binheft.levers.toolchain import Compiler, Linker, Toolchain
+from binheft.model.errors import BinheftError, suggestion
 from binheft.model.image import Image
+from binheft.model.platforms import Format
 from binheft.model.symbols import Symbols
 
-Compiler = Literal["gcc", "clang", "msvc", "rustc"]
-"""`msvc` includes clang-cl, which takes the same flags."""
-
-LINKERS = ("bfd", "lld", "link")
-"""GNU ld or gold; lld or mold; MSVC's link or lld-link. Mach-O has `ld64` alone."""
+LINKERS = (Linker.BFD, Linker.GOLD, Linker.LLD, Linker.MOLD, Linker.LINK, Linker.LLD_LINK)
+"""Those that can be named for objects. Mach-O and WebAssembly leave no choice."""
+GNU_LINKERS = (Linker.BFD, Linker.GOLD)
 
 
-@dataclass(frozen=True)
-class Toolchain:
-    format: Literal["ELF", "COFF", "Mach-O", "WebAssembly"]
-    compiler: Compiler
-    linker: str
-
-    @property
-    def collect_flags(self) -> str:
-        """What makes the linker drop unreferenced sections."""
-        flags = {"link": "/OPT:REF", "ld64": "-Wl,-dead_strip"}
-        return flags.get(self.linker, "-Wl,--gc-sections")
-
-    def removal(self, code: bool) -> str:
-        """How to have unreferenced data, or code, dropped."""
-        if self.format == "Mach-O":
-            return f"Link with {self.collect_flags}."
-        if self.compiler == "rustc":
-            return "Build with lto = true and codegen-units = 1, and without -C link-dead-code."
-        flags = "/Gy /Gw" if self.compiler == "msvc" else "-ffunction-sections -fdata-sections"
-        if code and self.format == "COFF" and self.linker == "bfd":
-            flags += " -fno-asynchronous-unwind-tables"
-        return f"Compile with {flags} and link with {self.collect_flags}."
-
-    @property
-    def folding(self) -> str:
-        """How to have identical functions share one copy."""
-        if self.linker == "link":
-            return "Compile with /Gy and link with /OPT:ICF."
-        if self.linker == "ld64":
-            return "Link with lld and -Wl,--icf=safe, or with ld64 and -O2 to deduplicate."
-        switch = "" if self.linker == "lld" else "-fuse-ld=lld "
-        return (
-            f"Compile with -ffunction-sections and link with {switch}-Wl,--icf=all, "
-            "or --icf=safe if the code compares function pointers."
-        )
-
-    @property
-    def hiding(self) -> str:
-        """How to export less."""
-        if self.format == "COFF":
-            return (
-                "Remove __declspec(dllexport), or the line of the .def file, from what is private."
-            )
-        listing = "-exported_symbols_list" if self.format == "Mach-O" else "--version-script"
-        return f"Compile with -fvisibility=hidden and mark the API, or list the API with {listing}."
-
-    @property
-    def stripping(self) -> str:
-        if self.format == "Mach-O":
-            return "Keep a .dSYM from dsymutil, and ship the file after strip -x."
-        if self.format == "WebAssembly":
-            return "Ship the file after wasm-strip, or link with -s."
-        return "Keep a copy from objcopy --only-keep-debug, and ship the file after strip."
+def linker_named(name: str | None) -> Linker | None:
+    if name is not None and name.lower() not in LINKERS:
+        raise BinheftError(f"unknown linker '{name}'; {suggestion(name, LINKERS)}")
+    return Linker(name.lower()) if name else None
 
 
-def toolchain_of(image: Image, symbols: Symbols, linker: str | None = None) -> Toolchain:
+def toolchain_of(image: Image, symbols: Symbols, linker: Linker | None = None) -> Toolchain:
     """Objects do not say which linker is to come, so without `linker` it is the usual one."""
-    made_by = image.compiler.lower()
-    made_by += " clang" * len(image.sections.named(".llvm_addrsig")[:1])
+    made_by, compiler = image.compiler.lower(), Compiler.GCC
     # A file from clang also has GCC's name, from the C runtime's startup objects.
-    compiler: Compiler = "rustc" if "rustc" in made_by else "clang" if "clang" in made_by else "gcc"
-    if image.format == "Mach-O":
-        return Toolchain("Mach-O", "clang" if compiler == "gcc" else compiler, "ld64")
-    if image.format == "WebAssembly":
-        return Toolchain("WebAssembly", "clang" if compiler == "gcc" else compiler, "lld")
-    if image.format not in ("PE", "COFF"):
-        if image.linked:
-            linker = "lld" if "lld" in made_by or "mold" in made_by else "bfd"
-        return Toolchain("ELF", compiler, linker or ("bfd" if compiler == "gcc" else "lld"))
+    if "rustc" in made_by:
+        compiler = Compiler.RUSTC
+    elif "clang" in made_by or len(image.sections.named(".llvm_addrsig")):
+        compiler = Compiler.CLANG
+    if image.format in (Format.PE, Format.COFF):
+        compiler, usual = _for_windows(image, symbols, made_by)
+        return Toolchain(Format.PE, compiler, linker or usual)
+    if only := {Format.MACHO: Linker.LD64, Format.WASM: Linker.WASM_LD}.get(image.format):
+        return Toolchain(
+            image.format, Compiler.CLANG if compiler == Compiler.GCC else compiler, only
+        )
+    usual = Linker.BFD if image.linked or compiler == Compiler.GCC else Linker.LLD
+    signed = (own for own in (Linker.MOLD, Linker.LLD) if own in made_by)
+    if len(image.sections.named(".note.gnu.gold-version")):
+        usual = Linker.GOLD
+    return Toolchain(Format.ELF, compiler, linker or next(signed, usual))
+
+
+def _for_windows(image: Image, symbols: Symbols, made_by: str) -> tuple[Compiler, Linker]:
+    """MSVC stands for clang-cl too, which takes the same flags."""
     if "gnu" in made_by if image.linked else "gcc" in made_by:
-        return Toolchain("COFF", "gcc", linker or "bfd")
+        return Compiler.GCC, Linker.BFD
     mingw = symbols.name.startswith(b"_Z", b".refptr.", b"__mingw_").any() or (
         "msvc" not in made_by and image.sections.name.startswith(b".text$").any()
     )
-    return Toolchain("COFF", "clang" if mingw else "msvc", linker or ("lld" if mingw else "link"))
+    return (Compiler.CLANG, Linker.LLD) if mingw else (Compiler.MSVC, Linker.LINK)

@@ -6,12 +6,13 @@ import re
 
 import numpy as np
 
-from binheft.insights.findings import Survey, ranked_items
+from binheft.insights.findings import Advice, Survey, finding_of
+from binheft.insights.items import plain_items
 from binheft.ledger.demangle import display_name, is_rust
 from binheft.ledger.qualified import family_of
 from binheft.model.arrays import Bools, Ints, among, batches, ints, offsets_of, sum_by
 from binheft.model.names import Names
-from binheft.model.savings import Finding
+from binheft.model.savings import Finding, LeftOut
 
 _FEWEST_INSTANCES = 4
 _SMALLEST_FAMILY = 1024
@@ -22,7 +23,7 @@ _NAME_IN_BRACKETS = re.compile(r"\((?:__\w+ )?\*\w")
 
 def template_families(survey: Survey) -> list[Finding]:
     program, atoms = survey.program, survey.program.atoms
-    rows = np.flatnonzero(survey.unclaimed & atoms.is_code & atoms.named)
+    rows = np.flatnonzero(survey.unclaimed & atoms.is_code & atoms.named & ~program.plumbing)
     raw = program.symbols.name.take(atoms.symbol[rows])
     # Demangling is slow, so first drop the names whose template is too rare to make a family.
     stem, stems = _template_stems(raw).unique()
@@ -38,17 +39,14 @@ def template_families(survey: Survey) -> list[Finding]:
     survey.unclaimed[rows] = False
     count = ints(np.bincount(family, minlength=len(names)))
     size, names = sum_by(family, atoms.size[rows], len(names))[count > 0], names.take(count > 0)
-
-    def describe(shown: Ints) -> list[tuple[str, str]]:
-        return [(name, "") for name in names.take(shown).texts()]
-
-    items = tuple(ranked_items(size, describe, survey.top, count[count > 0]))
+    items = plain_items(lambda shown: names.take(shown).texts(), size, survey.top, count[count > 0])
     fix = (
         "Move what does not depend on the template's arguments into one plain function, or pass "
         "a pointer or function reference in place of a type."
     )
-    total, title = int(size.sum()), "Templates with many instantiations"
-    return [Finding("template-families", title, total, total, total, True, fix, items, False)]
+    title, classes = "Templates with many instantiations", {"code": int(size.sum())}
+    advice, exact = Advice(fix, LeftOut.PART), not atoms.inferred[rows].any()
+    return finding_of("template-families", title, advice, items, classes, exact=exact)
 
 
 def _large(group: Ints, size: Ints, count: int) -> Bools:

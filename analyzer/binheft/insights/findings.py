@@ -1,52 +1,86 @@
-"""Making findings out of atoms, so that each atom is in one finding at most."""
+"""What all findings share: their advice, and a survey that gives each atom to one of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from binheft.graph.merging import merged_twins
 from binheft.graph.program import Program
-from binheft.model.arrays import Bools, Ints, factorize, ints, sum_by
-from binheft.model.savings import Finding, Item
+from binheft.insights.items import atom_items, described, plain_items, quoted, ranked_items
+from binheft.insights.literals import string_table
+from binheft.levers.lever import Lever
+from binheft.levers.toolchain import Toolchain
+from binheft.model.arrays import Bools, Ints, factorize, ints, joined, sum_by
+from binheft.model.image import Kind
+from binheft.model.savings import Finding, Item, LeftOut
+from binheft.model.sections import COUNTED_IN_MEMORY, Class
+from binheft.model.strings import StringTable
+
+WORTH_A_FINDING = 1024
+"""A smaller table is lost in the padding that aligns a file's segments."""
 
 
-def ranked_items(
-    size: Ints,
-    describe: Callable[[Ints], list[tuple[str, str]]],
-    top: int,
-    count: Ints | None = None,
-) -> list[Item]:
-    """The `top` largest, then one item for the rest. `describe` gives names and origins."""
-    count = np.ones_like(size) if count is None else count
-    order = ints(np.argsort(-size, kind="stable"))
-    shown, rest = (order[:top], order[top:]) if 0 < top < len(order) - 1 else (order, order[:0])
-    items = [
-        Item(name, int(size[row]), origin, int(count[row]))
-        for row, (name, origin) in zip(shown, describe(shown), strict=True)
-    ]
-    if len(rest):
-        items.append(
-            Item(
-                f"[{len(rest)} others]",
-                int(size[rest].sum()),
-                "",
-                int(count[rest].sum()),
-                len(rest),
-            )
-        )
-    return items
+class Advice(NamedTuple):
+    fix: str
+    left_out: LeftOut | None = LeftOut.SOURCE
+    lever: str | None = None
+    price: str = ""
 
 
-def atom_items(
-    program: Program, rows: Ints, size: Ints, top: int, count: Ints | None = None
-) -> list[Item]:
-    def describe(shown: Ints) -> list[tuple[str, str]]:
-        names = map(program.name_of, rows[shown].tolist())
-        return list(zip(names, program.origins_of(rows[shown]), strict=True))
+def pulling(
+    lever: Lever, toolchain: Toolchain, left_out: LeftOut | None = None, text: str = "{}"
+) -> Advice | None:
+    """The lever's flags, in the place of `{}` in `text`. None if this toolchain has no such."""
+    flags = lever.advice(toolchain)
+    if flags is None:
+        return None
+    if left_out is None and lever.flags(toolchain) is None:
+        left_out = LeftOut.TOOLCHAIN
+    return Advice(text.replace("{}", flags), left_out, lever.name, lever.price)
 
-    return ranked_items(size, describe, top, count)
+
+def finding_of(
+    kind: str,
+    title: str,
+    advice: Advice | None,
+    items: Sequence[Item],
+    classes: Mapping[str, int],
+    *,
+    exact: bool = False,
+    file: int | None = None,
+    vm: int | None = None,
+) -> list[Finding]:
+    """One finding, or none if there is nothing in it or no way to be rid of it.
+
+    Unless `file` or `vm` says otherwise, its items are both stored and loaded.
+    """
+    total = sum(item.bytes for item in items)
+    if advice is None or total <= 0:
+        return []
+    sizes = total, total if file is None else file, total if vm is None else vm
+    fix, left_out, lever, price = advice
+    return [Finding(kind, title, *sizes, exact, fix, tuple(items), left_out, lever, price, classes)]
+
+
+def by_class(classes: Ints, file: Ints, vm: Ints) -> dict[str, int]:
+    sizes = {
+        own.name.lower(): int((vm if own in COUNTED_IN_MEMORY else file)[classes == own].sum())
+        for own in Class
+    }
+    return {name: size for name, size in sizes.items() if size}
+
+
+class Entries(NamedTuple):
+    """Entries of loaded tables that are there for one atom: unwind records and relocations."""
+
+    atom: Ints
+    section: Ints
+    size: Ints
 
 
 @dataclass
@@ -55,48 +89,112 @@ class Survey:
     top: int
     unclaimed: Bools = field(init=False)
     """The atoms in the program that no finding has yet."""
+    leaving: Bools = field(init=False)
+    """Those that a counted finding takes away, with their entries in tables."""
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.unclaimed = self.program.taking_part.copy()
+        self.leaving = np.zeros_like(self.unclaimed)
 
-    def finding(
+    @cached_property
+    def strings(self) -> StringTable:
+        return string_table(self.program.analysis)
+
+    @cached_property
+    def first_copies(self) -> Bools:
+        """All atoms but the literals that the linker merges with an earlier one."""
+        return np.equal(merged_twins(self.program), np.arange(len(self.program.atoms)))
+
+    @cached_property
+    def entries(self) -> Entries:
+        image, atoms = self.program.image, self.program.atoms
+        claims = [
+            (claim.position, claim.size, claim.cause)
+            for claim in image.claims
+            if claim.kind in (Kind.UNWIND, Kind.RELOCATION) and claim.cause is not None
+        ]
+        position, size, cause = (joined([claim[n] for claim in claims]) for n in range(3))
+        atom, section = atoms.at(cause), image.sections.index_of(position)
+        own = (atom >= 0) & (image.sections.vm_size[section] > 0) & (atoms.at(position) < 0)
+        return Entries(atom[own], section[own], size[own])
+
+    def of_atoms(
         self,
         kind: str,
         title: str,
-        fix: str,
+        advice: Advice | None,
         rows: Ints,
         *,
-        exact: bool,
-        counted: bool = True,
+        exact: bool = False,
         size: Ints | None = None,
         group: Ints | None = None,
         count: Ints | None = None,
         padded: bool = False,
-        besides: Sequence[Item] = (),
     ) -> list[Finding]:
-        """A finding that claims these atoms, or none if there are none.
+        """A finding that claims these atoms.
 
         `size` is what each is worth, if not all of it. Those of one `group` make one item.
-        `besides` are stored bytes that go with them but are no atoms.
         """
-        if not len(rows) and not besides:
+        if advice is None or not len(rows):
             return []
         program, atoms = self.program, self.program.atoms
         self.unclaimed[rows] = False
         size = atoms.size[rows] if size is None else size
-        stored = program.stored(rows)
-        file, vm = int(np.minimum(size, stored).sum()), int(size.sum())
         if group is None:
             items = atom_items(program, rows, size, self.top, count)
         else:
             codes, first = factorize(group)
             sums = sum_by(codes, size, len(first))
             items = atom_items(program, rows[first], sums, self.top, ints(np.bincount(codes)))
-        items += besides
-        file, vm = (total + sum(item.bytes for item in besides) for total in (file, vm))
-        padding = (atoms.room - atoms.size)[rows]
-        if padded and padding.any():
-            items.append(Item("[alignment padding]", int(padding.sum())))
-            file, vm = file + int(padding[stored > 0].sum()), vm + int(padding.sum())
-        return [Finding(kind, title, vm, file, vm, exact, fix, tuple(items), counted)]
+        padding, stored = (atoms.room - atoms.size)[rows] * padded, program.stored(rows)
+        items += [Item("[alignment padding]", int(padding.sum()))] * bool(padding.any())
+        file = np.minimum(size, stored) + padding * (stored > 0)
+        classes = by_class(atoms.classes[rows], file, size + padding)
+        return finding_of(kind, title, advice, items, classes, exact=exact, file=int(file.sum()))
+
+    def of_tables(self, kind: str, title: str, advice: Advice | None, gone: Bools) -> list[Finding]:
+        """What goes with the atoms that are `gone`: their entries, and those yet unclaimed."""
+        atoms, entries = self.program.atoms, self.entries
+        own, besides = gone[entries.atom], gone & self.unclaimed
+        self.unclaimed &= ~gone
+        self.leaving |= gone & bool(advice and advice.left_out is None)
+        section = np.append(entries.section[own], atoms.section[besides])
+        size = np.append(entries.size[own], atoms.room[besides])
+        return self.of_sections(kind, title, advice, section, size)
+
+    def of_sections(
+        self, kind: str, title: str, advice: Advice | None, section: Ints, size: Ints
+    ) -> list[Finding]:
+        """An estimate, of so many bytes from each of these loaded sections."""
+        sections = self.program.image.sections
+        size = sum_by(section, size, len(sections))
+        rows = np.flatnonzero(size * (size.sum() >= WORTH_A_FINDING))
+        codes, labels = sections.label.take(rows).unique()
+        sums = sum_by(codes, size[rows], len(labels))
+        items = plain_items(lambda shown: labels.take(shown).texts(), sums, self.top)
+        return finding_of(kind, title, advice, items, by_class(sections.classes, size, size))
+
+    def of_strings(self, kind: str, title: str, advice: Advice | None, rows: Ints) -> list[Finding]:
+        """An estimate, of those of these rows of `strings` whose atoms no finding has yet."""
+        program, table = self.program, self.strings
+        atom = program.atoms.at(table.position[rows])
+        present = np.append(self.unclaimed & self.first_copies, False)[atom]
+        rows, atom = rows[present], atom[present]
+        self.unclaimed[atom[program.atoms.size[atom] <= 2 * table.size[rows]]] = False
+
+        def describe(shown: Ints) -> list[Item]:
+            texts = table.text.take(rows[shown]).tolist()
+            whole = program.atoms.named[atom[shown]].tolist()
+            return [
+                holder if named else Item(quoted(text), 0, holder.origin, owner=holder.owner)
+                for holder, named, text in zip(
+                    described(program, atom[shown]), whole, texts, strict=True
+                )
+            ]
+
+        size = table.size[rows]
+        items = ranked_items(size, describe, self.top)
+        return finding_of(
+            kind, title, advice, items, by_class(program.atoms.classes[atom], size, size)
+        )

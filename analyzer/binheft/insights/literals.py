@@ -1,37 +1,99 @@
-"""The literals of an image, with their owners and whether each is documentation."""
+"""Every text in an image: the ledger's literals, and the text inside named arrays."""
 
 import re
 
 import numpy as np
 
-from binheft.formats.literals import Literals
-from binheft.graph.literals import all_literals, texts_of
+from binheft.formats.literals import Literals, find_literals
+from binheft.graph.atoms import TEXT_KINDS
 from binheft.insights.prose import are_docs
 from binheft.ledger.analysis import Analysis
-from binheft.model.arrays import Bools, containing
+from binheft.ledger.layers import Attribution
+from binheft.model.arrays import Bools, Ints, among, containing, distinct, gather, ints
+from binheft.model.image import Image, Kind, Ranges
 from binheft.model.ledger import Labels
 from binheft.model.names import Names
+from binheft.model.platforms import Architecture
+from binheft.model.sections import Class
 from binheft.model.strings import StringTable
-from binheft.model.symbols import Symbols
 
 _DOC_NAME = re.compile(rb"(?:_doc|Doc|_DOC|^doc_|(?<=\d)doc_)(?![a-z])|[Dd]oc_?[Ss]tr")
 _SHORTEST_NAMED_DOC = 20
+_WORD, _TAIL, _LONGEST_MESSAGE = 8, 32, 400
+_PIECE = 16
 
 
 def string_table(analysis: Analysis) -> StringTable:
-    image, symbols, ranges = analysis.image, analysis.symbols, analysis.attribution
-    literals = all_literals(image, symbols, analysis.references)
+    image, literals = analysis.image, literals_of(analysis)
     text = texts_of(image, literals)
-    row = containing(ranges.position, ranges.position + ranges.size, literals.position)
     section = Labels(image.sections.index_of(literals.position), image.sections.label)
-    owner = analysis.ledger.labels["symbol"].take(row)
-    doc = doc_flags(text, literals, symbols)
+    owner = analysis.ledger.labels["symbol"].take(analysis.attribution.at(literals.position))
+    doc = _doc_flags(analysis, text, literals)
     return StringTable(text, literals.position, literals.size, section, owner, doc)
 
 
-def doc_flags(text: Names, literals: Literals, symbols: Symbols) -> Bools:
+def literals_of(analysis: Analysis) -> Literals:
+    image, ranges = analysis.image, analysis.attribution
+    rows = np.flatnonzero(among(ranges.kind, TEXT_KINDS))
+    named = (ranges.symbol >= 0) & among(ranges.classes, (Class.RODATA, Class.DATA, Class.TLS))
+    named &= ranges.kind != Kind.VTABLE
+    parts = (
+        with_widths(image, ranges.position[rows], ranges.size[rows], ranges.kind[rows]),
+        find_literals(image, Ranges(ranges.position[named], ranges.size[named])),
+        _in_pieces(image, ranges),
+    )
+    found = Literals(
+        np.concatenate([part.position for part in parts]),
+        np.concatenate([part.size for part in parts]),
+        np.concatenate([part.width for part in parts]),
+    )
+    return found.take(np.argsort(found.position, kind="stable"))
+
+
+def with_widths(image: Image, position: Ints, size: Ints, kind: Ints) -> Literals:
+    """A wide literal has characters of four bytes if its terminator has."""
+    width = np.where(kind == Kind.WIDE_STRING, 2, 1)
+    rows = np.flatnonzero((width == 2) & (size >= 4))
+    last = gather(image.data, image.sections.offset_of((position + size)[rows] - 4), "u4")
+    width[rows[last == 0]] = 4
+    return Literals(position, size, width)
+
+
+def _in_pieces(image: Image, ranges: Attribution) -> Literals:
+    """On x86, GCC copies a short text from 16-byte constants, and has its end in the code."""
+    constant = (ranges.kind == Kind.CONSTANT) & (ranges.size == _PIECE)
+    rows = np.flatnonzero(constant & (image.architecture == Architecture.X86_64))
+    rows = rows[image.sections.offset_of(ranges.position[rows] + _PIECE - 1) >= 0]
+    offset = image.sections.offset_of(ranges.position[rows])
+    text = gather(image.data, offset, f"V{_PIECE}").view(np.uint8).reshape(-1, _PIECE)
+    rows = rows[((text >= ord(" ")) & (text <= ord("~")) | (text == ord("\n"))).all(axis=1)]
+    continues = (np.diff(rows) == 1) & (np.diff(ranges.root[rows]) == 0)
+    first = np.flatnonzero(np.append(True, ~continues)[: len(rows)])
+    size = np.diff(np.append(first, len(rows))) * _PIECE
+    return Literals(ints(ranges.position[rows[first]]), size, 0 * size).take(size > _PIECE)
+
+
+def texts_of(image: Image, literals: Literals) -> Names:
+    """As UTF-8, without terminators."""
+    offset = image.sections.offset_of(literals.position)
+    stored = Names(image.data, offset, literals.size - literals.width)
+    wide = np.flatnonzero(literals.wide)
+    if not len(wide):
+        return stored
+    order = "le" if image.byte_order == "<" else "be"
+    decoded = Names.of(
+        text.decode(f"utf-{8 * width}-{order}", "backslashreplace")
+        for text, width in zip(
+            stored.take(wide).tolist(), literals.width[wide].tolist(), strict=True
+        )
+    )
+    return stored.packed().replaced(wide, decoded)
+
+
+def _doc_flags(analysis: Analysis, text: Names, literals: Literals) -> Bools:
     """By their words, or because they are the whole of an array named like `Add_doc`."""
-    doc = are_docs(text)
+    symbols, doc = analysis.symbols, are_docs(text)
+    doc[doc] = ~run_together(literals.take(doc), analysis.references.target)
     undecided = np.flatnonzero(~doc & (text.lengths >= _SHORTEST_NAMED_DOC))
     start = literals.position[undecided]
     literal = containing(start, start + 1, symbols.position)
@@ -39,3 +101,16 @@ def doc_flags(text: Names, literals: Literals, symbols: Symbols) -> Bools:
     for name, row in zip(symbols.name.take(rows).tolist(), undecided[literal[rows]], strict=True):
         doc[row] |= bool(_DOC_NAME.search(name)) and text.raw(row).count(b" ") > 2
     return doc
+
+
+def run_together(literals: Literals, targets: Ints) -> Bools:
+    """Rust and Go end no string with a terminator, so many look like one that is entered midway.
+
+    A C compiler enters one only to copy it, word by word and then its end, or to share its tail.
+    """
+    start, end = literals.position, literals.position + literals.size - _TAIL
+    entered = distinct(targets[containing(start, end, targets) >= 0])
+    row = containing(start, end, entered)
+    depth = entered - start[row]
+    entries = np.bincount(row[(depth % _WORD != 0) & (depth > _WORD)], minlength=len(start))
+    return (entries > 1) & (entries * _LONGEST_MESSAGE >= literals.size)

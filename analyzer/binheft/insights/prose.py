@@ -1,4 +1,4 @@
-"""Telling documentation from the other long strings: messages, formats, code and paths."""
+"""Telling documentation from the other long strings: messages, code, licences and word lists."""
 
 import re
 
@@ -47,7 +47,33 @@ _DESCRIPTION = re.compile(
 )
 # A raw string that opens on its own line, a second paragraph, or a verb such as "Computes".
 _DOC_LAYOUT = re.compile(rb"\A\n[A-Z]|\S\n\n\S|\A[A-Z][a-z]{2,}s (?:the|an?|each|all|one|two) ")
+_MID_SENTENCE = re.compile(rb"[`'\".,:)]? [a-z=]")
 _CODE_MARKS = b"(){}<>[]=;&*|:_"
+_LEGAL = re.compile(
+    rb"copyright (?:\(c\)|\xc2\xa9|\d{4}|notice)|permission (?:is (?:hereby )?granted|to use)"
+    rb"|licen[sc]ed under|(?:public|apache|mit|bsd) licen[sc]e|warrant(?:y|ies)\b|public domain"
+    rb"|redistribut|all rights reserved|terms and conditions|spdx-",
+    re.IGNORECASE,
+)
+_SQL = re.compile(
+    rb"\s*(?:(?i:create (?:\w+ ){0,2}(?:table|index|view|trigger) (?:if not|\S+ ?(?:\(|on |as ))"
+    rb"|insert (?:or \w+ )?into |update \S+ set |delete from \S+ where )"
+    rb"|(?:SELECT|WITH|CREATE|ALTER|PRAGMA|BEGIN)\s|select\s[^.]*(?:\.\w[^.]*)*\sfrom\s)"
+)
+_MARKUP = re.compile(rb'\s*(?:<[!?]|<(\w+)[ >].*</\1>\s*\Z|[\[{]\s*["{])', re.DOTALL)
+_SOURCE_OPENING = re.compile(
+    rb"\s*(?:#|//|/\*|--|;|r?\"\"\"|r?'''|['\"]use |\(function"
+    rb"|(?:import|from|def|class|function|var|let|const|local|proc|if|package|namespace)\b)"
+)
+_SENTENCE_OPENING = re.compile(rb"\s*[A-Z](?:[\w,'-]* ){4}")
+_SOURCE_LINE = re.compile(
+    rb"^[ \t]*(?:(?:def|class|if|elif|else|for|while|try|except|with)\b.*:$"
+    rb"|(?:import|return|raise|local|function|var|let|const|end|fi|set|proc|echo)\b"
+    rb"|#[ \t]*(?:include|define|if|endif|version)|[\w.\[\]]+ [-+|]?= |[\w.]+\(.*\)$|.*[;{}]$)",
+    re.MULTILINE,
+)
+_SAMPLE = 4096
+_FEWEST_IN_A_LIST, _LONGEST_MEAN_WORD = 50, 14
 
 
 def are_docs(texts: Names) -> Bools:
@@ -62,11 +88,13 @@ def is_doc(text: bytes) -> bool:
     if len(text) < SHORTEST_DOC or text.count(b" ") < 8:
         return False
     # The start settles it, and bounds the time spent on an embedded file.
-    sample = text[:4096]
+    sample = text[:_SAMPLE]
     marks = len(sample) - len(sample.translate(None, _CODE_MARKS))
     if marks * 5 > len(sample) or _FAULT_OPENING.match(sample):
         return False
     words = _WORD.findall(sample)
+    if _LEGAL.search(sample) or _is_source(text) or _is_word_list(sample, words):
+        return False
     common = len(_COMMON.intersection(map(bytes.lower, words)) - {b"a"})
     described = len(_DESCRIPTION.findall(sample))
     if len(text) >= LONG_DOC:
@@ -76,6 +104,7 @@ def is_doc(text: bytes) -> bool:
             sentences or common >= 8 or (common >= 3 - bool(described) and marks < 2 * len(words))
         )
         message = _PLACEHOLDER.search(sample) or (_APPEAL.search(sample) and not described)
+        message = message or _MID_SENTENCE.match(sample)
         return prose and not (message and len(text) < 3 * LONG_DOC)
     if common < 2 or marks > len(words):
         return False
@@ -86,3 +115,23 @@ def is_doc(text: bytes) -> bool:
         return False
     described += bool(_DOC_LAYOUT.search(text))
     return described > len(_FAULT.findall(text))
+
+
+def _is_source(text: bytes) -> bool:
+    """A script, query or page that the program runs or serves. Documentation may quote some."""
+    sample = text[: 8 * _SAMPLE]
+    if _SQL.match(sample[:_SAMPLE]) or _MARKUP.match(sample):
+        return True
+    if _SENTENCE_OPENING.match(sample) and not _SOURCE_OPENING.match(sample):
+        return False
+    lines = sum(1 for line in sample.splitlines() if line.strip())
+    code = len(_SOURCE_LINE.findall(sample.replace(b"\r", b"")))
+    return code >= 2 and code * (10 if _SOURCE_OPENING.match(sample) else 2) >= lines
+
+
+def _is_word_list(sample: bytes, words: list[bytes]) -> bool:
+    """Sentences part their words and repeat the small ones, and a dictionary may do neither."""
+    tokens = sample.split()
+    if sum(map(len, tokens)) > _LONGEST_MEAN_WORD * len(tokens):
+        return True
+    return len(words) >= _FEWEST_IN_A_LIST and len(set(words)) * 20 > len(words) * 19

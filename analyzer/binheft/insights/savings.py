@@ -1,30 +1,58 @@
-"""Running every finding over a program."""
+"""Running every finding over a program, or over each binary of a package."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from binheft.graph.program import LinkOptions
-from binheft.graph.reading import read_program
-from binheft.insights import docs, duplicates, families, overhead, unreferenced, writable
+from binheft.graph.program import LinkOptions, Program
+from binheft.graph.reading import package_among, read_program
+from binheft.insights import (
+    checks,
+    docs,
+    duplicates,
+    dynamic,
+    exports,
+    families,
+    initializers,
+    run_time,
+    stripping,
+    unreferenced,
+    writable,
+)
 from binheft.insights.findings import Survey
-from binheft.model.savings import Finding, Savings
+from binheft.insights.gpu import gpu_findings
+from binheft.insights.hints import hints_for
+from binheft.insights.items import notes_by_binary, program_notes
+from binheft.insights.packaged import package_findings
+from binheft.ledger.packages import Package, opened_package
+from binheft.model.savings import Finding, Hint, Savings, folded_items
 from binheft.model.size import Companions
 
-# Bytes that two findings could name go to the earlier.
+# Bytes that two findings could name go to the earlier, so those that are counted come first.
 FINDINGS: tuple[Callable[[Survey], list[Finding]], ...] = (
     unreferenced.unreferenced,
-    docs.doc_strings,
-    unreferenced.exported_data,
-    duplicates.duplicate_data,
     duplicates.identical_functions,
+    dynamic.packable_relocations,
+    stripping.debug_tables,
+    dynamic.calls_to_itself,
+    dynamic.leftovers,
+    docs.doc_strings,
+    checks.function_signatures,
+    checks.source_paths,
+    exports.exported_data,
+    duplicates.duplicate_data,
     writable.zero_data,
-    overhead.debug_tables,
+    run_time.unwind_tables,
+    run_time.type_information,
     families.template_families,
     writable.pointer_tables,
-    overhead.static_initializers,
-    overhead.exported_symbols,
+    initializers.static_initializers,
+    exports.leaked_exports,
+    exports.exported_symbols,
 )
 _NO_COMPANIONS = Companions()
 
@@ -38,9 +66,65 @@ def find_savings(
     linker: str | None = None,
     top: int = 20,
 ) -> Savings:
-    """Of one linked file, or of objects and archives in link order. `top` is items a finding."""
-    program = read_program(paths, companions, LinkOptions(roots, whole_archive, linker))
+    """Of a linked file, a package, or objects and archives in link order.
+
+    `top` is how many items of each finding are named, or 0 for all.
+    """
+    options = LinkOptions(roots, whole_archive, linker)
+    if path := package_among(paths, companions, options):
+        with opened_package(path, companions.arch, with_download=not path.is_dir()) as package:
+            return _of_package(package, companions, top)
+    return _of_program(read_program(paths, companions, options), top)
+
+
+def _of_program(program: Program, top: int, place: str = "") -> Savings:
     survey = Survey(program, top)
     findings = [finding for find in FINDINGS for finding in find(survey)]
-    findings.sort(key=lambda finding: (not finding.counted, -finding.bytes))
-    return Savings(program.name, program.method, tuple(findings), (*program.notes, *survey.notes))
+    findings += _folded(gpu_findings(program.image), top)
+    notes = (*program_notes(program), *survey.notes)
+    return Savings(
+        program.name, program.method, _ranked(findings), notes, tuple(hints_for(program, place))
+    )
+
+
+def _ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: (not finding.counted, -finding.bytes)))
+
+
+def _folded(findings: Iterable[Finding], top: int) -> list[Finding]:
+    return [replace(finding, items=folded_items(finding.items, top)) for finding in findings]
+
+
+def _of_binary(companions: Companions, top: int, file: Path, name: str) -> Savings:
+    return _of_program(read_program([file], companions, LinkOptions()), top, name)
+
+
+def _of_package(package: Package, companions: Companions, top: int) -> Savings:
+    parts = package.each(partial(_of_binary, companions, top))
+    alike: dict[tuple[object, ...], dict[str, Finding]] = defaultdict(dict)
+    hinted: dict[Hint, list[str]] = defaultdict(list)
+    for name, part in parts.items():
+        for finding in part.findings:
+            alike[finding.kind, finding.fix, finding.left_out][name] = finding
+        for hint in part.hints:
+            hinted[hint].append(name)
+    findings = [_together(by_binary, top) for by_binary in alike.values()]
+    findings += _folded(package_findings(package), top)
+    hints = tuple(replace(hint, binaries=tuple(names)) for hint, names in hinted.items())
+    notes = notes_by_binary({name: part.notes for name, part in parts.items()})
+    method = "From each binary by itself, unpacked: the download falls by less."
+    return Savings(package.path.name, method, _ranked(findings), (*package.notes, *notes), hints)
+
+
+def _together(by_binary: Mapping[str, Finding], top: int) -> Finding:
+    findings = list(by_binary.values())
+    items = (replace(item, binary=name) for name, own in by_binary.items() for item in own.items)
+    return replace(
+        findings[0],
+        bytes=sum(finding.bytes for finding in findings),
+        file=sum(finding.file for finding in findings),
+        vm=sum(finding.vm for finding in findings),
+        exact=all(finding.exact for finding in findings),
+        items=folded_items(items, top),
+        classes=sum((Counter(finding.classes) for finding in findings), Counter[str]()),
+    )

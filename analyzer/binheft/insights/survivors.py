@@ -11,7 +11,11 @@ import numpy as np
 from binheft.graph.collection import kept_after
 from binheft.graph.program import Program
 from binheft.graph.roots import Root
+from binheft.insights.exports import hiding
+from binheft.insights.items import name_of, origins_of, section_of
+from binheft.levers.table import COLLECT
 from binheft.model.arrays import Bools, Ints, distinct, ints
+from binheft.model.savings import LeftOut
 
 _STRING_CLASS = re.compile(rb"basic_string|^_ZNS[st]|^_ZNKSs")
 _COPYING = re.compile(rb"[sS]tring|memcpy|^_Znw|^\?\?2@|^malloc")
@@ -46,19 +50,19 @@ class Causes:
                 user, self._used_by(user)
             )
             through = (
-                f", through {program.name_of(holder)}"
+                f", through {name_of(program, holder)}"
                 if holder != atom and program.atoms.named[holder]
                 else ""
             )
             return cause + through, fix
-        name = program.name_of(user)
+        name = name_of(program, user)
         if program.root[user] == Root.EXPORT:
             cause = (
                 f"exported as {name}"
                 if user == atom
                 else f"pointed to by {name}, which is exported"
             )
-            return cause, f"Stop exporting it. {program.toolchain.hiding}"
+            return cause, f"Stop exporting it. {hiding(program, LeftOut.API).fix}"
         if program.root[user] == Root.UNEXPLAINED:
             if user == atom:
                 return "no reference to it was found", "Symbols or the objects would tell more."
@@ -67,7 +71,8 @@ class Causes:
 
     @cached_property
     def _parent(self) -> Ints:
-        return self._program.graph.search(self._program.roots)
+        program = self._program
+        return program.graph.search_preferring(program.without_guesses, program.roots)
 
     @cached_property
     def _kept_after(self) -> Bools:
@@ -78,23 +83,22 @@ class Causes:
         users = program.graph.reverse.after(atom)
         cause = "unreferenced"
         if len(users):
-            cause = f"referenced only by {program.name_of(int(users[0]))}, itself unreferenced"
-        if self._kept_after[atom]:
+            cause = f"referenced only by {name_of(program, int(users[0]))}, itself unreferenced"
+        fix = COLLECT.advice(program.toolchain)
+        if fix is None or self._kept_after[atom]:
             fix = f"Put the text {_BY_MACRO}, or build with clang and lld."
-        else:
-            fix = program.toolchain.removal(code=False)
-        return f"{cause}, but kept with the rest of {program.section_of(atom)}", fix
+        return f"{cause}, but kept with the rest of {section_of(program, atom)}", fix
 
     def _used_by(self, function: int) -> tuple[str, str]:
         program = self._program
-        name = program.name_of(function)
+        name = name_of(program, function)
         symbol = int(program.atoms.symbol[function])
         is_part = symbol >= 0 and program.symbols.name.raw(symbol).startswith(_INITIALIZER_PARTS)
         if program.root[function] != Root.INITIALIZER and not is_part:
             return f"referenced by {name}", f"Put the text, or the call that takes it, {_BY_MACRO}."
         unit = _UNIT_INITIALIZER.fullmatch(name)
         scope = program.symbols.scope.text(symbol) if symbol >= 0 else ""
-        origin = unit[1] if unit else program.origins_of(ints([function]))[0] or scope
+        origin = unit[1] if unit else origins_of(program, ints([function]))[0] or scope
         file = PurePosixPath(origin).name
         who = f"the static initialiser of {file}" if file else f"the static initialiser {name}"
         callees = self._callees(function)
@@ -109,22 +113,14 @@ class Causes:
 
     def _callees(self, function: int) -> list[bytes]:
         """The names that a function and its direct callees use, those behind stubs included."""
-        program, atoms, found = self._program, self._program.atoms, self._program.references
-        sections = program.image.sections
-
-        near = np.append(program.graph.after(function), function)
-        near = near[atoms.is_code[near] & (atoms.named[near] | (near == function))]
-        rows = program.references_from(atoms.position[near], atoms.size[near])[1]
-        # A call goes to a stub, the stub to a slot, and the slot's relocation has the name.
-        for reach in (12, 1):
-            target = distinct(found.target[rows])
-            target = target[(target >= 0) & self._plumbing[sections.index_of(target)]]
-            rows = np.append(rows, program.references_from(target, 0 * target + reach)[1])
-        reached = atoms.at(found.target[rows])
-        named = distinct(np.append(found.symbol[rows], atoms.symbol[reached[reached >= 0]]))
+        program, atoms, graph = self._program, self._program.atoms, self._program.without_guesses
+        near = np.append(graph.after(function), function)
+        near = near[
+            atoms.is_code[near] & (atoms.named[near] | program.plumbing[near] | (near == function))
+        ]
+        used = distinct(np.concatenate([graph.after(atom) for atom in near.tolist()]))
+        # An import is named by the relocation of its slot, or of the call itself.
+        holders = np.append(near, used[program.plumbing[used]])
+        rows = program.references_from(atoms.position[holders], atoms.size[holders])[1]
+        named = distinct(np.append(program.references.symbol[rows], atoms.symbol[used]))
         return program.symbols.name.take(named[named >= 0]).tolist()
-
-    @cached_property
-    def _plumbing(self) -> Bools:
-        names = self._program.image.sections.name
-        return names.startswith(b".plt", b".got", b"__stubs", b"__got", b"__la_")

@@ -1,20 +1,24 @@
-"""Data and code that no root reaches, and data that only its own export keeps."""
+"""Data and code that no root reaches."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from binheft.graph.collection import kept_after, kept_today, own_sections
+from binheft.graph.collection import doubtful, kept_after, kept_today, own_sections
 from binheft.graph.merging import freed
 from binheft.graph.program import Program
 from binheft.graph.roots import Root
-from binheft.insights.findings import Survey
-from binheft.model.arrays import Ints, among, factorize
-from binheft.model.image import Kind
-from binheft.model.savings import Finding, Item
+from binheft.graph.toolchain import GNU_LINKERS
+from binheft.insights.findings import WORTH_A_FINDING, Advice, Survey, pulling
+from binheft.levers.table import COLLECT
+from binheft.levers.toolchain import Compiler, Linker
+from binheft.model.arrays import Bools, Ints
+from binheft.model.platforms import Format
+from binheft.model.savings import Finding, LeftOut
+from binheft.model.sections import Class
 from binheft.model.units import format_size
 
-_WORTH_A_NOTE = 1024
+_ALREADY = "{} If you do, these are gone already."
 
 
 def unreferenced(survey: Survey) -> list[Finding]:
@@ -22,98 +26,86 @@ def unreferenced(survey: Survey) -> list[Finding]:
     if not program.complete:
         survey.notes.append(f"Unreferenced data and code are unknown: {program.unreadable}.")
         return []
-    atoms, toolchain, exact = program.atoms, program.toolchain, program.exact
-    from_objects = not program.image.linked
+    atoms, toolchain = program.atoms, program.toolchain
     # Nobody asks for function sections but to have the linker collect them.
-    collected = from_objects and own_sections(program, of_code=True)
+    collected = not program.image.linked and own_sections(program, of_code=True)
     split = collected and own_sections(program, of_code=False)
     today = kept_today(program) if collected and not split else program.taking_part
     after = kept_after(program) & today
-    leaving = freed(program, today, after)
-    stranded = freed(program, after, program.live) * atoms.is_data
-    gone = freed(program, program.taking_part, today) * (atoms.is_data | atoms.is_code)
+    unsure = doubtful(program, after) if program.exact else np.ones(len(atoms), bool)
+    already = pulling(COLLECT, toolchain, LeftOut.DONE, _ALREADY)
+    # rustc has the linker collect sections unless it is told not to.
+    advice = (
+        already if split or toolchain.compiler == Compiler.RUSTC else pulling(COLLECT, toolchain)
+    )
 
-    already = f"Link with {toolchain.collect_flags}. If you do, these are gone already."
-    findings = []
-    for what, rows in (("data", atoms.is_data), ("code", atoms.is_code)):
-        findings += survey.finding(
-            f"unreferenced-{what}",
-            f"Unreferenced {what}",
-            already if split else toolchain.removal(code=what == "code"),
-            np.flatnonzero((leaving > 0) & rows),
-            size=leaving[(leaving > 0) & rows],
-            exact=exact,
-            counted=not split,
-            padded=True,
-            besides=_unwind_data(program, leaving) if what == "data" else (),
-        )
-    findings += survey.finding(
-        "stranded-data",
-        "Unreferenced data that this linker keeps even so",
-        _STRANDED_FIX.get((toolchain.format, toolchain.linker), "Delete it from the source."),
-        np.flatnonzero(stranded > 0),
-        size=stranded[stranded > 0],
-        exact=False,
-        padded=True,
+    def finding(kind: str, title: str, advice: Advice | None, size: Ints) -> list[Finding]:
+        rows = np.flatnonzero(size > 0)
+        exact = not unsure[rows].any()
+        return survey.of_atoms(kind, title, advice, rows, size=size[rows], exact=exact, padded=True)
+
+    leaving, data, code = (
+        freed(program, today, after),
+        _is_data(program),
+        atoms.is_code & ~program.plumbing,
     )
-    findings += survey.finding(
-        "collected-sections",
-        "Whole sections that nothing refers to",
-        already,
-        np.flatnonzero(gone > 0),
-        size=gone[gone > 0],
-        exact=exact,
-        counted=False,
-    )
-    doubtful = int(atoms.size[(program.root == Root.UNEXPLAINED) & atoms.is_data].sum())
-    if doubtful >= _WORTH_A_NOTE and not program.lacks_symbols:
-        survey.notes.append(
-            f"{format_size(doubtful)} of data has no name and no reference that could be found. "
-            "It is assumed to be in use; the objects would tell."
-        )
+    findings = [
+        *finding("unreferenced-data", "Unreferenced data", advice, leaving * data),
+        *finding("unreferenced-code", "Unreferenced code", advice, leaving * code),
+        *finding(
+            "collected-sections",
+            "Whole sections that nothing refers to",
+            already,
+            freed(program, program.taking_part, today) * (data | code),
+        ),
+    ]
+    unsure[:] = True
+    stranded = freed(program, after, program.live) * atoms.is_data
+    title = "Unreferenced data that this linker keeps even so"
+    findings += finding("stranded-data", title, _for_stranded(program), stranded)
+    if program.image.linked:
+        title = "Unwind records, relocations and stubs of what is unreferenced"
+        findings += survey.of_tables("unreferenced-tables", title, advice, ~after)
     survey.unclaimed &= program.live | (after & atoms.is_code)
+    survey.notes += _notes(program, (leaving > 0) & (data | code))
     return findings
 
 
-def _unwind_data(program: Program, leaving: Ints) -> list[Item]:
+def _is_data(program: Program) -> Bools:
     """link.exe and lld put the unwind data of functions in .rdata, which it leaves with them."""
-    image, atoms = program.image, program.atoms
-    if program.toolchain.format != "COFF" or program.toolchain.linker == "bfd":
-        return []
-    size = 0
-    if image.linked:
-        gone = np.append(atoms.is_code & (leaving > 0), False)
-        for claim in image.claims:
-            if claim.kind == Kind.UNWIND and claim.cause is not None:
-                holder = atoms.at(claim.position)
-                # Functions may share a record, and one that is named is an atom of its own.
-                loose = (holder >= 0) & atoms.is_data[holder] & (leaving[holder] == 0)
-                loose &= ~among(claim.position, claim.position[~gone[atoms.at(claim.cause)]])
-                size += int(claim.size[loose][factorize(claim.position[loose])[1]].sum())
-    else:
-        size = int(leaving[image.sections.name.startswith(b".xdata")[atoms.section]].sum())
-    return [Item("[unwind data of unreferenced code]", size)] if size else []
+    atoms, toolchain = program.atoms, program.toolchain
+    in_rdata = toolchain.format == Format.PE and toolchain.linker != Linker.BFD
+    data: Bools = atoms.is_data | ((atoms.classes == Class.UNWIND) & in_rdata)
+    return data
 
 
-_STRANDED_FIX = {
-    ("ELF", "bfd"): "Link with -fuse-ld=lld and -Wl,--gc-sections: GNU ld drops no single literal "
-    "from a section that holds one in use.",
-    ("COFF", "bfd"): "Delete it and the functions that use it, or build with clang and lld: GNU ld "
-    "keeps every function that has unwind data, and GCC keeps an object's literals together.",
-}
-
-
-def exported_data(survey: Survey) -> list[Finding]:
-    """Variables that no function of the program uses, and all that only they refer to."""
-    program, atoms = survey.program, survey.program.atoms
-    exported = (program.root == Root.EXPORT) & atoms.is_data & program.taking_part
-    if not program.complete or not exported.any():
-        return []
-    needed = program.graph.reached(program.roots[~exported[program.roots]])
-    return survey.finding(
-        "exported-data",
-        "Data kept only because it is exported",
-        f"If no client uses it: {program.toolchain.hiding} Then it is unreferenced data.",
-        np.flatnonzero(survey.unclaimed & program.live & ~needed & atoms.is_data),
-        exact=False,
+def _for_stranded(program: Program) -> Advice:
+    toolchain = program.toolchain
+    if toolchain.linker not in GNU_LINKERS:
+        return Advice("Delete it from the source.")
+    if toolchain.format == Format.ELF:
+        return Advice(
+            "Link with -fuse-ld=lld and -Wl,--gc-sections: GNU ld drops no single literal from a "
+            "section that holds one in use.",
+            LeftOut.TOOLCHAIN,
+        )
+    return Advice(
+        "Delete it and the functions that use it, or build with clang and lld: GNU ld keeps every "
+        "function that has unwind data, and GCC keeps an object's literals together."
     )
+
+
+def _notes(program: Program, leaving: Bools) -> list[str]:
+    atoms, notes = program.atoms, []
+    unexplained = int(atoms.size[(program.root == Root.UNEXPLAINED) & atoms.is_data].sum())
+    if unexplained >= WORTH_A_FINDING and not program.analysis.lacks_symbols:
+        notes.append(
+            f"{format_size(unexplained)} of data has no name and no reference that could be found. "
+            "It is assumed to be in use; the objects would tell."
+        )
+    if leaving[program.visible].any():
+        notes.append(
+            "A shared library can use the global symbols of a program, and the linker then keeps "
+            "them. Name any such with --root."
+        )
+    return notes

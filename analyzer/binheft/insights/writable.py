@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from binheft.insights.findings import Survey
+from binheft.insights.findings import Advice, Survey
 from binheft.model.arrays import distinct, ints
-from binheft.model.savings import Finding
+from binheft.model.platforms import Format
+from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.units import format_size
 
@@ -34,16 +37,13 @@ def zero_data(survey: Survey) -> list[Finding]:
     pointers = np.bincount(holder[holder >= 0], minlength=len(atoms))[rows]
     blank -= pointers * program.image.pointer_size
     mostly = blank >= _ZERO_SHARE * content.lengths
-    found = survey.finding(
-        "zero-data",
-        "Writable data that is all or mostly zeros",
+    advice = Advice(
         "Leave it all zero and set the few other fields at run time, so that it moves to .bss "
-        "and takes no room in the file.",
-        rows[mostly],
-        exact=False,
-        size=blank[mostly],
+        "and takes no room in the file."
     )
-    return [Finding(f.kind, f.title, f.bytes, f.file, 0, f.exact, f.fix, f.items) for f in found]
+    title = "Writable data that is all or mostly zeros"
+    found = survey.of_atoms("zero-data", title, advice, rows[mostly], size=blank[mostly])
+    return [replace(finding, vm=0) for finding in found]
 
 
 def pointer_tables(survey: Survey) -> list[Finding]:
@@ -53,28 +53,27 @@ def pointer_tables(survey: Survey) -> list[Finding]:
     source = (image.pointers if image.linked else program.references).source
     holder = atoms.at(source)
     relocated = atoms.is_data & (
-        image.sections.has(SectionFlag.WRITABLE)[atoms.section] | (image.format != "ELF")
+        image.sections.has(SectionFlag.WRITABLE)[atoms.section] | (image.format != Format.ELF)
     )
     count = np.bincount(holder[holder >= 0], minlength=len(atoms))
     tables = (
         survey.unclaimed & relocated & (count >= _FEWEST_POINTERS) & (atoms.named | image.linked)
     )
     inside = source[np.append(tables, False)[holder]]
-    title = f"Tables of {len(inside):,} pointers that the loader relocates"
-    if image.linked:
-        pages = len(distinct(image.sections.address_of(inside) // _PAGE))
+    if image.linked and len(inside):
+        dirtied = format_size(len(distinct(image.sections.address_of(inside) // _PAGE)) * _PAGE)
         # Windows shares a relocated DLL's pages between processes.
-        each = " in each process" if image.format != "PE" else ""
-        title += f", dirtying {format_size(pages * _PAGE)}{each}"
-    packing = " -Wl,-z,pack-relative-relocs shrinks the relocations." * (image.format == "ELF")
-    rows = np.flatnonzero(tables)
-    return survey.finding(
-        "pointer-tables",
-        title,
+        each = " in each process" * (image.format != Format.PE)
+        survey.notes.append(
+            f"Relocating the {len(inside):,} pointers in its tables dirties {dirtied}{each}."
+        )
+    title = "Tables of pointers that the loader relocates"
+    advice = Advice(
         "Store offsets or fixed-size char arrays in place of pointers, so that the pages stay "
-        f"clean and shared.{packing}",
-        rows,
-        exact=True,
-        counted=False,
-        count=ints(count[rows]),
+        "clean and shared.",
+        LeftOut.PART,
+    )
+    rows = np.flatnonzero(tables)
+    return survey.of_atoms(
+        "pointer-tables", title, advice, rows, exact=True, count=ints(count[rows])
     )

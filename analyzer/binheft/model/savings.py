@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from binheft.model.folding import others_name, split_top
+from binheft.model.owners import Owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,12 +20,46 @@ class Item:
     """How many copies, instantiations or pointers it stands for."""
     folded: int = 0
     """How many items this last one stands for; 0 for an ordinary item."""
+    owner: Owner | None = None
+    """Whom the ledger charges for it: a symbol itself, or the function that uses a literal."""
+    binary: str = ""
+    """Its file within a package."""
+
+
+def folded_items(items: Iterable[Item], top: int) -> tuple[Item, ...]:
+    """The `top` largest, and one for the others, those that were folded before among them."""
+    ranked = sorted(items, key=lambda item: (bool(item.folded), -item.bytes))
+    shown, rest = split_top(ranked, top)
+    rest += [item for item in shown if item.folded]
+    shown = [item for item in shown if not item.folded]
+    if rest:
+        folded = sum(item.folded or 1 for item in rest)
+        size, count = sum(item.bytes for item in rest), sum(item.count for item in rest)
+        shown.append(Item(others_name(folded), size, "", count, folded))
+    return tuple(shown)
+
+
+class LeftOut(StrEnum):
+    """Why a finding is not in the total."""
+
+    SOURCE = "source"
+    """It needs a change to the source."""
+    API = "api"
+    """Clients may use what would go."""
+    BEHAVIOUR = "behaviour"
+    TOOLCHAIN = "toolchain"
+    """It needs another linker, or another way of packaging."""
+    PART = "part"
+    """The figure is a cost, of which the fix takes away an unknown part."""
+    DONE = "done"
+    """The link most likely drops it already."""
 
 
 @dataclass(frozen=True)
 class Finding:
     kind: str
     title: str
+    """The same for every file, so that the findings of several can be added up."""
     bytes: int
     """What it is about, in the file or in memory. The items add up to this."""
     file: int
@@ -28,8 +67,30 @@ class Finding:
     exact: bool
     fix: str
     items: tuple[Item, ...]
-    counted: bool = True
-    """False when `bytes` is a cost to know about, which the fix does not take away whole."""
+    left_out: LeftOut | None = None
+    lever: str | None = None
+    """The name of the lever that `fix` gives the flags of."""
+    price: str = ""
+    """What is given up for it, in a sentence."""
+    classes: Mapping[str, int] = field(default_factory=dict)
+    """Its bytes in each class, measured as the ledger's totals are."""
+
+    @property
+    def counted(self) -> bool:
+        """Flags alone give it, with this toolchain and no change to the API."""
+        return self.left_out is None
+
+
+@dataclass(frozen=True)
+class Hint:
+    """Something to do whose effect the file alone does not tell."""
+
+    kind: str
+    title: str
+    fix: str
+    lever: str | None = None
+    binaries: tuple[str, ...] = ()
+    """Those of a package that it is about."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +101,18 @@ class Savings:
     findings: tuple[Finding, ...]
     """Those that are counted first, the largest first. No byte is in two of those."""
     notes: tuple[str, ...] = ()
+    hints: tuple[Hint, ...] = ()
 
     def bytes_of(self, kind: str) -> int:
         return sum(finding.bytes for finding in self.findings if finding.kind == kind)
+
+    def predicted(self) -> dict[str, int]:
+        """The bytes of the file that each lever would save. One that is absent is unknown."""
+        saved: dict[str, int] = {}
+        for finding in self.findings:
+            if finding.lever and finding.left_out is not LeftOut.PART:
+                saved[finding.lever] = saved.get(finding.lever, 0) + finding.file
+        return {lever: size for lever, size in saved.items() if size}
 
     @property
     def totals(self) -> dict[str, int]:
@@ -54,12 +124,26 @@ class Savings:
         }
 
 
+class Step(StrEnum):
+    """How one thing keeps another, from the surest way to the least sure."""
+
+    REFERENCE = "reference"
+    UNWINDING = "unwinding"
+    """A function keeps its unwind data and exception table."""
+    GROUP = "group"
+    """A linker keeps or drops them together."""
+    GUESS = "guess"
+    """No reference leads there, but one lands close by, or the bytes run on into it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Link:
     name: str
     size: int
     section: str
     origin: str = ""
+    via: Step | None = None
+    """How the link before it in a chain keeps it."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +155,7 @@ class Why:
     chain: tuple[Link, ...]
     """From a root to the subject; empty when nothing keeps it."""
     referrers: tuple[Item, ...]
+    guessed_referrers: tuple[Item, ...]
     retained: tuple[Item, ...]
     """The subject, and all that is reached only through it."""
     file: int

@@ -43,6 +43,8 @@ class StringRow:
     fix: str = ""
     file: str | None = None
     line: int | None = None
+    binary: str = ""
+    """Its file within a package."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """The report of `binheft savings`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from binheft.model.savings import Finding, Item, Savings
+from binheft.model.owners import Owner
+from binheft.model.savings import Finding, Hint, Item, LeftOut, Savings, folded_items
 from binheft.model.units import format_size
 from binheft.reports.document import (
     BarChart,
@@ -19,69 +21,122 @@ from binheft.reports.document import (
     Table,
 )
 
-_FIELDS = ("kind", "exact", "counted", "name", "origin", "count", "bytes", "fix")
+_IDENTITY = ("owner", "symbol", "scope", "member", "binary")
+_FIELDS = (
+    "kind",
+    "exact",
+    "counted",
+    "name",
+    "origin",
+    "count",
+    "bytes",
+    "fix",
+    "lever",
+    *_IDENTITY,
+)
+_NEEDS = {
+    LeftOut.SOURCE: "a change to the source",
+    LeftOut.API: "a smaller API",
+    LeftOut.BEHAVIOUR: "a change in behaviour",
+    LeftOut.TOOLCHAIN: "another linker or packaging",
+}
+_NOBODY = Owner("")
 
 
-def savings_page(savings: Savings) -> Document:
+def savings_page(savings: Savings, top: int = 0) -> Document:
+    """`top` folds the items further, but for those that HTML searches."""
     totals = savings.totals
     counted = [finding for finding in savings.findings if finding.counted]
+    further = [finding for finding in savings.findings if finding.left_out in _NEEDS]
+    costs = [f for f in savings.findings if not f.counted and f.left_out not in _NEEDS]
+    rough = not all(finding.exact for finding in counted)
     cards = [
-        Highlight("Could leave the file", totals["file"]),
-        Highlight("Could leave memory", totals["vm"]),
+        Highlight("Could leave the file", totals["file"], approximate=rough),
+        Highlight("Could leave memory", totals["vm"], approximate=rough),
+        *(Highlight(f.title, f.bytes, approximate=not f.exact) for f in counted[:2]),
     ]
-    cards += [Highlight(finding.title, finding.bytes) for finding in counted[:2]]
-    blocks: list[Block] = [Highlights(cards), *_blocks(savings)]
+    blocks: list[Block] = [Highlights(cards)]
+    if counted:
+        total = Row(("Total", totals["file"], totals["vm"], ""), approximate=rough, total=True)
+        blocks.append(Table("What could leave", _COLUMNS, [*map(_row, counted), total]))
     if len(counted) > 1:
-        sizes = [
-            Series("File", [f.file for f in counted]),
-            Series("Memory", [f.vm for f in counted]),
-        ]
-        blocks.insert(2, BarChart("Savings", "bytes", [f.kind for f in counted], sizes))
-    records = [
-        {"kind": f.kind, "exact": f.exact, "counted": f.counted, **item, "fix": f.fix}
+        file, vm = ([getattr(finding, side) for finding in counted] for side in ("file", "vm"))
+        series = [Series("File", file), Series("Memory", vm)]
+        blocks.append(BarChart("Savings", "bytes", [f.title for f in counted], series))
+    if further:
+        rows = [_row(f, _NEEDS[f.left_out]) for f in further if f.left_out]
+        blocks.append(
+            Table("What could leave too (not in the total)", (*_COLUMNS, Column("Needs")), rows)
+        )
+    if costs:
+        blocks.append(
+            Table("Also worth a look (not in the total)", _COLUMNS, list(map(_row, costs)))
+        )
+    blocks += map(_hint, savings.hints)
+    blocks += [
+        items_table(finding.title, finding.items, top, detail=True, caption=_fix(finding))
+        for finding in (*counted, *further, *costs)
+    ]
+    records: list[dict[str, Any]] = [
+        {"kind": f.kind, "exact": f.exact, "counted": f.counted, "fix": f.fix, "lever": f.lever}
+        | item
         for f in savings.findings
         for item in items_data(f.items)
     ]
     return Document(
         f"Savings in {savings.name}",
-        _headline(savings, counted),
+        _headline(savings, counted, further),
         blocks,
         savings_data(savings),
-        records,
+        [{name: record[name] for name in _FIELDS} for record in records],
         (savings.method, *savings.notes),
         fields=_FIELDS,
     )
 
 
-def _blocks(savings: Savings) -> list[Block]:
-    """The ranking, then each finding's items and fix."""
-    counted = [finding for finding in savings.findings if finding.counted]
-    costs = [finding for finding in savings.findings if not finding.counted]
-    blocks: list[Block] = []
-    if counted:
-        totals, exact = savings.totals, all(finding.exact for finding in counted)
-        total = Row(("Total", totals["file"], totals["vm"], ""), approximate=not exact, total=True)
-        blocks.append(_ranking("What could leave", counted, [total]))
-    if costs:
-        blocks.append(_ranking("Also worth a look (not in the total)", costs, []))
-    for finding in savings.findings:
-        blocks.append(items_table(finding.title, finding.items, detail=True))
-        blocks.append(Paragraph(f"Fix: {finding.fix}"))
-    return blocks
+_COLUMNS = (Column("Finding"), Column("File", "bytes"), Column("Memory", "bytes"), Column("Figure"))
 
 
-def items_table(title: str, items: Sequence[Item], detail: bool = False) -> Table:
+def _row(finding: Finding, *more: Cell) -> Row:
+    figure = "exact" if finding.exact else "estimate"
+    cells = (finding.title, finding.file, finding.vm, figure, *more)
+    return Row(cells, approximate=not finding.exact)
+
+
+def _fix(finding: Finding) -> str:
+    unknown = finding.lever and finding.left_out == LeftOut.PART
+    pointer = "binheft shrink measures how much of it goes." if unknown else ""
+    return " ".join(filter(None, ("Fix:", finding.fix, finding.price, pointer)))
+
+
+def _hint(hint: Hint) -> Paragraph:
+    pointer = " binheft shrink measures what that saves." if hint.lever else ""
+    binaries = f" In: {', '.join(hint.binaries)}" if hint.binaries and not hint.lever else ""
+    return Paragraph(f"{hint.fix}{pointer}{binaries}", hint.title)
+
+
+def items_table(
+    title: str, items: Sequence[Item], top: int, detail: bool = False, caption: str = ""
+) -> Table:
     """With the columns that these items have something for."""
-    columns: dict[Column, list[Cell]] = {
-        Column("Name", "name"): [item.name for item in items],
-        Column("Size", "bytes"): [item.bytes for item in items],
+    columns: dict[Column, Callable[[Item], Cell]] = {
+        Column("Name", "name"): lambda item: item.name,
+        Column("Size", "bytes"): lambda item: item.bytes,
     }
     if any(item.count != (item.folded or 1) for item in items):
-        columns[Column("Count", "count")] = [item.count for item in items]
+        columns[Column("Count", "count")] = lambda item: item.count
     if any(item.origin for item in items):
-        columns[Column("From", "name")] = [short_origin(item.origin) for item in items]
-    rows = [Row(cells) for cells in zip(*columns.values(), strict=True)]
-    return Table(title, list(columns), rows, detail)
+        columns[Column("From", "name")] = lambda item: short_origin(item.origin)
+    if any(item.binary for item in items):
+        columns[Column("In", "name")] = lambda item: item.binary
+
+    def rows(listed: Sequence[Item]) -> list[Row]:
+        return [
+            Row([cell(item) for cell in columns.values()], folded=item.folded) for item in listed
+        ]
+
+    shown = folded_items(items, top) if top else items
+    return Table(title, list(columns), rows(shown), detail, caption, lambda: rows(items))
 
 
 def short_origin(origin: str) -> str:
@@ -99,39 +154,47 @@ def savings_data(savings: Savings) -> dict[str, Any]:
             "vm": finding.vm,
             "exact": finding.exact,
             "counted": finding.counted,
+            "left_out": finding.left_out and finding.left_out.value,
             "fix": finding.fix,
+            "lever": finding.lever,
+            "price": finding.price,
             "items": items_data(finding.items),
         }
         for finding in savings.findings
     ]
-    return {"totals": savings.totals, "findings": findings}
+    hints = [{**asdict(hint), "binaries": list(hint.binaries)} for hint in savings.hints]
+    return {"totals": savings.totals, "findings": findings, "hints": hints}
 
 
 def items_data(items: Sequence[Item]) -> list[dict[str, Any]]:
-    return [{"name": i.name, "bytes": i.bytes, "origin": i.origin, "count": i.count} for i in items]
-
-
-def _ranking(title: str, findings: Sequence[Finding], last: Sequence[Row]) -> Table:
-    columns = (
-        Column("Finding"),
-        Column("File", "bytes"),
-        Column("Memory", "bytes"),
-        Column("Figure"),
-    )
-    rows = [
-        Row((f.title, f.file, f.vm, "exact" if f.exact else "estimate"), approximate=not f.exact)
-        for f in findings
+    return [
+        {"name": item.name, "bytes": item.bytes, "origin": item.origin, "count": item.count}
+        | dict(
+            zip(_IDENTITY, (own.name, own.symbol, own.scope, own.member, item.binary), strict=True)
+        )
+        for item in items
+        for own in [item.owner or _NOBODY]
     ]
-    return Table(title, columns, [*rows, *last])
 
 
-def _headline(savings: Savings, counted: Sequence[Finding]) -> str:
-    if not counted:
+def _headline(savings: Savings, counted: Sequence[Finding], further: Sequence[Finding]) -> str:
+    if not counted and not further:
         return f"Nothing to remove was found in {savings.name}."
+    if not counted:
+        first, needs = further[0], _NEEDS[further[0].left_out or LeftOut.SOURCE]
+        return (
+            f"No flag is sure to take anything out of {savings.name}. With {needs}: "
+            f"{_lower(first.title)}, {format_size(first.bytes)}."
+        )
     totals, first = savings.totals, counted[0]
     about = "" if all(finding.exact for finding in counted) else "about "
     return (
         f"{savings.name} could lose {about}{format_size(totals['file'])} on disk and "
-        f"{format_size(totals['vm'])} in memory. Largest: {first.title.lower()}, "
+        f"{format_size(totals['vm'])} in memory. Largest: {_lower(first.title)}, "
         f"{format_size(first.bytes)}."
     )
+
+
+def _lower(title: str) -> str:
+    """For the middle of a sentence. An abbreviation keeps its capitals."""
+    return title if title[:2].isupper() else title[0].lower() + title[1:]

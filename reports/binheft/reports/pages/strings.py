@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from binheft.model.folding import folded
 from binheft.model.strings import Status, StringRow, StringsResult
 from binheft.model.units import format_size
 from binheft.reports.document import (
@@ -15,7 +16,6 @@ from binheft.reports.document import (
     Document,
     Highlight,
     Highlights,
-    Paragraph,
     Row,
     Table,
 )
@@ -52,7 +52,9 @@ def strings_page(result: StringsResult, top: int = 20) -> Document:
 
 def survivor_blocks(result: StringsResult, top: int = 20) -> list[Block]:
     """Of a comparison: the causes with their fixes, then the strings of each status."""
-    blocks = _cause_blocks([row for row in result.rows if row.doc and row.cause], top)
+    blocks: list[Block] = [
+        *_cause_tables([row for row in result.rows if row.doc and row.cause], top)
+    ]
     for status in _STATUSES:
         if listed := result.having(status):
             table = _table(f"{_noun(result).capitalize()}: {status}", result, listed, top)
@@ -60,35 +62,33 @@ def survivor_blocks(result: StringsResult, top: int = 20) -> list[Block]:
     return blocks
 
 
-def _cause_blocks(present: Sequence[StringRow], top: int) -> list[Block]:
-    by_cause: dict[tuple[str, str], list[StringRow]] = defaultdict(list)
-    for row in present:
-        by_cause[_for_all_instantiations(row.cause), row.fix].append(row)
-    if not by_cause:
-        return []
-    ranked = sorted(by_cause.values(), key=lambda group: -_size(group))
-    shown = ranked[: top or None]
-    fixes = list(dict.fromkeys(group[0].fix for group in shown if group[0].fix))
-    rows = []
-    for group in shown:
-        cause, fix = group[0].cause, group[0].fix
-        if any(row.cause != cause for row in group):
-            cause = _for_all_instantiations(cause)
-        rows.append(
-            Row((cause, len(group), _size(group), f"{fixes.index(fix) + 1}" if fix else ""))
-        )
-    if rest := [row for group in ranked[len(shown) :] for row in group]:
-        rows.append(Row((f"[{len(ranked) - len(shown)} other causes]", len(rest), _size(rest), "")))
-    columns = (
-        Column("Cause", "name"),
-        Column("Strings", "count"),
-        Column("Size", "bytes"),
-        Column("Fix"),
-    )
-    return [
-        Table("Why doc strings are still there", columns, rows),
-        *(Paragraph(f"Fix {number}: {fix}") for number, fix in enumerate(fixes, 1)),
-    ]
+def _cause_tables(present: Sequence[StringRow], top: int) -> list[Table]:
+    """One for each fix, which is its caption."""
+    by_fix: dict[str, dict[str, list[StringRow]]] = defaultdict(lambda: defaultdict(list))
+    for row in sorted(present, key=lambda row: -row.size):
+        by_fix[row.fix][_for_all_instantiations(row.cause)].append(row)
+    columns = (Column("Cause", "name"), Column("Strings", "count"), Column("Size", "bytes"))
+    tables: list[Table] = []
+    for fix, causes in sorted(by_fix.items(), key=lambda own: -sum(map(_size, own[1].values()))):
+        rows = [
+            Row(
+                (
+                    cause if len({row.cause for row in own}) > 1 else own[0].cause,
+                    len(own),
+                    _size(own),
+                )
+            )
+            for cause, own in sorted(causes.items(), key=lambda cause: -_size(cause[1]))
+        ]
+        title = "Why doc strings are still there" + " (continued)" * bool(tables)
+        shown = folded(rows, top, _other_causes, "causes")
+        tables.append(Table(title, columns, shown, caption=fix and f"Fix: {fix}", whole=rows.copy))
+    return tables
+
+
+def _other_causes(name: str, rest: Sequence[Row]) -> Row:
+    sums = (sum(int(row.cells[column] or 0) for row in rest) for column in (1, 2))
+    return Row((name, *sums), folded=len(rest))
 
 
 def _for_all_instantiations(cause: str) -> str:
@@ -109,7 +109,7 @@ def strings_data(result: StringsResult, top: int = 0) -> dict[str, Any]:
     """`top` rows of each status, and one that stands for the rest."""
     statuses = _STATUSES if result.after_name else (None,)
     fields = _fields(result)
-    rows = [row for status in statuses for row in _folded(result.having(status), top)]
+    rows = [row for status in statuses for row in folded(result.having(status), top, _others)]
     totals = {status or "all": result.total(status) for status in statuses}
     return {
         "totals": totals,
@@ -127,40 +127,44 @@ def _fields(result: StringsResult) -> tuple[str, ...]:
         "doc",
         *compared,
         *(("file", "line") * result.located),
+        *(("binary",) * any(row.binary for row in result.rows)),
     )
 
 
-def _folded(rows: Sequence[StringRow], top: int) -> Sequence[StringRow]:
-    if not 0 < top < len(rows) - 1:
-        return rows
-    rest = rows[top:]
-    size, doc = _size(rest), all(row.doc for row in rest)
-    return [*rows[:top], StringRow(f"[{len(rest)} others]", size, "", "", doc, rest[0].status)]
+def _others(name: str, rest: Sequence[StringRow]) -> StringRow:
+    return StringRow(name, _size(rest), "", "", all(row.doc for row in rest), rest[0].status)
 
 
 def _table(title: str, result: StringsResult, listed: Sequence[StringRow], top: int) -> Table:
-    shown = _folded(listed, top)
-    columns: dict[Column, list[Cell]] = {
-        Column("Text", "name"): [_excerpt(row.text) for row in shown],
-        Column("Size", "bytes"): [row.size for row in shown],
-        Column("Section", "name"): [row.section for row in shown],
+    columns: dict[Column, Callable[[StringRow], Cell]] = {
+        Column("Text", "name", longest=_EXCERPT): lambda row: _on_one_line(row.text),
+        Column("Size", "bytes"): lambda row: row.size,
+        Column("Section", "name"): lambda row: row.section,
     }
-    if any(row.cause for row in shown):
-        columns[Column("Cause", "name")] = [row.cause for row in shown]
+    if any(row.cause for row in listed):
+        columns[Column("Cause", "name")] = lambda row: row.cause
     else:
-        columns[Column("Owner", "name")] = [row.owner for row in shown]
+        columns[Column("Owner", "name")] = lambda row: row.owner
     if result.located:
-        columns[Column("Source", "name")] = [
-            f"{row.file}:{row.line}" if row.file else "" for row in shown
+        columns[Column("Source", "name")] = lambda row: f"{row.file}:{row.line}" if row.file else ""
+    if any(row.binary for row in listed):
+        columns[Column("In", "name")] = lambda row: row.binary
+    total = Row(["Total", _size(listed), *[""] * (len(columns) - 2)], total=True)
+
+    def rows(top: int) -> list[Row]:
+        shown = [
+            Row([cell(row) for cell in columns.values()]) for row in folded(listed, top, _others)
         ]
-    rows = [Row(cells) for cells in zip(*columns.values(), strict=True)]
-    total: list[Cell] = ["Total", _size(listed), *[""] * (len(columns) - 2)]
-    return Table(title, list(columns), [*rows, Row(total, total=True)])
+        if len(shown) < len(listed):
+            shown[-1] = replace(shown[-1], folded=len(listed) - top)
+        return [*shown, total]
+
+    return Table(title, list(columns), rows(top), whole=lambda: rows(0))
 
 
-def _excerpt(text: str) -> str:
-    line = " ".join(text[: 8 * _EXCERPT].split()) if len(text) > _EXCERPT else text
-    return line if len(line) <= _EXCERPT else f"{line[: _EXCERPT - 3]}..."
+def _on_one_line(text: str) -> str:
+    """A short text keeps its spaces and line breaks, which may be all that tells it apart."""
+    return " ".join(text.split()) if len(text) > _EXCERPT else text
 
 
 def _noun(result: StringsResult) -> str:

@@ -1,0 +1,138 @@
+"""Atoms that equal another, byte for byte and reference for reference."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from binheft.files import release
+from binheft.formats import scanning
+from binheft.graph.merging import merged_twins
+from binheft.graph.program import Program
+from binheft.graph.sections import is_ordinary
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Hashes,
+    Ints,
+    batches,
+    factorize,
+    filled,
+    offsets_of,
+    pick,
+)
+from binheft.model.image import Kind
+from binheft.model.names import Names, mix
+from binheft.model.platforms import Format
+from binheft.model.savings import Step
+from binheft.model.sections import Class
+from binheft.model.symbols import SymbolFlag
+
+_BATCH = 1 << 20
+
+
+class Copies(NamedTuple):
+    rows: Ints
+    """All but the first of each set of equal atoms."""
+    group: Ints
+    """A number for the set of each."""
+
+
+def foldable(program: Program) -> Bools:
+    """The functions that a linker may fold. lld leaves those that have an exception table."""
+    atoms, edges = program.atoms, program.edges[Step.UNWINDING]
+    functions: Bools = atoms.is_code & (atoms.named | (atoms.kind == Kind.FUNCTION))
+    functions &= is_ordinary(program.image)[atoms.section]
+    edges = edges.take((edges.source >= 0) & (edges.target >= 0))
+    handles = atoms.classes[edges.target] == Class.UNWIND
+    if program.toolchain.format == Format.PE:
+        # Here every function has unwind data, which refers to something only to handle exceptions.
+        handles = np.diff(program.graph.first)[edges.target] > 0
+    functions[edges.source[handles]] = False
+    return functions
+
+
+def copies(program: Program, candidates: Bools) -> Copies:
+    """As in a linker, two are equal also if what they refer to is equal in turn."""
+    atoms = program.atoms
+    rows = np.flatnonzero(candidates)
+    rows = rows[program.stored(rows) == atoms.size[rows]]
+    rows = rows[_repeated(atoms.size[rows])]
+    owner, offset, peer, key = _outgoing(program, rows)
+    keys = mix(atoms.size[rows].astype(np.uint64))
+    np.add.at(keys, owner, key)
+    # Reading the bytes is the slow part, so the references thin the candidates out first.
+    keys = refined(keys, owner, offset, peer)
+    likely = np.flatnonzero(_repeated(keys))
+    keys[likely] += _content_keys(program, rows, likely, owner, offset)
+    group, first = factorize(refined(keys, owner, offset, peer))
+    further = first[group] != np.arange(len(rows))
+    return Copies(rows[further], group[further])
+
+
+def refined(keys: Hashes, owner: Ints, offset: Ints, peer: Ints) -> Hashes:
+    """Split the sets of equal keys until those in each refer to equal peers at each offset."""
+    sets = 0
+    while True:
+        codes, first = factorize(keys)
+        if len(first) == sets:
+            return keys
+        sets = len(first)
+        undecided = (np.bincount(codes)[codes] > 1)[owner] & (peer >= 0)
+        owner, offset, peer = owner[undecided], offset[undecided], peer[undecided]
+        before, keys = keys, mix(keys.copy())
+        np.add.at(keys, owner, mix(before[peer] + offset.astype(np.uint64)))
+
+
+def _repeated(keys: Ints | Hashes) -> Bools:
+    codes = factorize(keys)[0]
+    return np.bincount(codes)[codes] > 1
+
+
+def _outgoing(program: Program, rows: Ints) -> tuple[Ints, Ints, Ints, Hashes]:
+    """The references of these atoms, in order.
+
+    For each: which of `rows` makes it, at what offset, which of them it refers to or NOWHERE,
+    and a key for all else about it.
+    """
+    atoms, found, symbols = program.atoms, program.references, program.symbols
+    owner, mine = program.references_from(atoms.position[rows], atoms.size[rows])
+    target, symbol = found.target[mine], found.symbol[mine]
+    offset = found.source[mine] - atoms.position[rows][owner]
+    hit = atoms.at(target)
+    index = filled(len(atoms), NOWHERE)
+    index[rows] = np.arange(len(rows))
+    if not program.image.linked:
+        # Another library could replace an export, so it equals nothing but itself.
+        replaceable = atoms.of_symbols(symbols.has(SymbolFlag.EXPORTED))
+        index[replaceable & (program.toolchain.format == Format.ELF)] = NOWHERE
+        # Equal merged literals are one target.
+        shift = atoms.position[merged_twins(program)] - atoms.position
+        target = target + np.append(shift, 0)[hit]
+    peer = pick(index, hit)
+    key = np.where(peer >= 0, atoms.position[hit] - target, target + 1).astype(np.uint64)
+    imported = np.flatnonzero((target < 0) & (symbol >= 0))
+    key[imported] = symbols.name.take(symbol[imported]).hashes()
+    return owner, offset, peer, mix(mix(key) + offset.astype(np.uint64))
+
+
+def _content_keys(program: Program, rows: Ints, chosen: Ints, owner: Ints, offset: Ints) -> Hashes:
+    """Of the bytes of `rows[chosen]`, less those that depend on where a linker put things."""
+    index = filled(len(rows), NOWHERE)
+    index[chosen] = np.arange(len(chosen))
+    owner, offset, rows = index[owner][index[owner] >= 0], offset[index[owner] >= 0], rows[chosen]
+    keys = np.zeros(len(rows), np.uint64)
+    for batch in batches(program.atoms.size[rows], _BATCH):
+        content = program.contents(rows[batch]).packed()
+        if program.image.linked:
+            inside = slice(*np.searchsorted(owner, (batch.start, batch.stop)))
+            own, within = owner[inside] - batch.start, offset[inside]
+            blob = np.append(content.blob, np.zeros(program.image.pointer_size, np.uint8))
+            site, room = offsets_of(content.lengths)[own] + within, content.lengths[own] - within
+            in_code = program.atoms.is_code[rows[batch]][own]
+            scanning.blank_operands(program.image, blob, site, in_code, room)
+            content = Names(blob, content.starts, content.lengths)
+        keys[batch] = content.hashes()
+    release(program.image.data)
+    return keys

@@ -1,0 +1,80 @@
+"""What a linked ELF file carries for its loader, and need not."""
+
+import numpy as np
+
+from binheft.graph.edges import destinations
+from binheft.insights.findings import WORTH_A_FINDING, Advice, Survey, finding_of, pulling
+from binheft.insights.items import atom_items, plain_items
+from binheft.levers.table import BIND_SYMBOLIC, PACK_RELOCATIONS
+from binheft.levers.toolchain import Linker
+from binheft.model.arrays import Ints, distinct, factorize, sum_by
+from binheft.model.platforms import Architecture
+from binheft.model.savings import Finding, Item, LeftOut, Step
+from binheft.model.sections import SectionFlag
+
+_PACKED_BY_GNU_LD = (Architecture.X86, Architecture.X86_64, Architecture.PPC64)
+"""Since version 2.38. For other machines it came years later, or not at all."""
+
+
+def packable_relocations(survey: Survey) -> list[Finding]:
+    program, image = survey.program, survey.program.image
+    relative, word = image.relative_relocations, image.pointer_size
+    stays = ~np.append(survey.leaving, False)[program.atoms.at(relative.position)]
+    addresses = image.sections.address_of(relative.position[stays])
+    saved = int(relative.size[stays].sum()) - word * packed_words(addresses, word)
+    if saved < WORTH_A_FINDING:
+        return []
+    toolchain = program.toolchain
+    if toolchain.linker == Linker.BFD and image.architecture not in _PACKED_BY_GNU_LD:
+        text = "{} For this machine that takes lld, mold or a very recent GNU ld."
+        advice = pulling(PACK_RELOCATIONS, toolchain, LeftOut.TOOLCHAIN, text)
+    else:
+        advice = pulling(PACK_RELOCATIONS, toolchain)
+    items = [Item("[relative relocations, less their packed form]", saved, count=len(addresses))]
+    title = "Relocations that could be packed"
+    return finding_of("packable-relocations", title, advice, items, {"linking": saved})
+
+
+def packed_words(addresses: Ints, word: int) -> int:
+    """About how many words RELR takes: an address opens a run, and a bitmap covers what follows."""
+    bitmaps = distinct(addresses // (word * (8 * word - 1)))
+    return len(bitmaps) + int(np.count_nonzero(np.diff(bitmaps, prepend=-2) > 1))
+
+
+def calls_to_itself(survey: Survey) -> list[Finding]:
+    """Each function that it calls through the PLT costs a stub, a slot and a relocation."""
+    program, atoms, image = survey.program, survey.program.atoms, survey.program.image
+    if not image.linked:
+        return []
+    known = program.edges[Step.REFERENCE]
+    meant = destinations(program.plumbing, known)
+    is_stub = image.sections.has(SectionFlag.STUBS)[atoms.section] & atoms.named & ~survey.leaving
+    # A slot that names no symbol is filled in by a resolver, whatever the binding.
+    bound = np.zeros(len(atoms) + 1, bool)
+    bound[atoms.at(image.pointers.source[image.pointers.symbol >= 0])] = True
+    calls = known.take(np.append(is_stub, False)[known.source] & bound[known.target])
+    calls = calls.take(atoms.is_code[meant[calls.target]])
+    stub, slot = calls.take(factorize(calls.target)[1])
+    relocations = sum_by(survey.entries.atom, survey.entries.size, len(atoms))[slot]
+    code, linking = atoms.room[stub], image.pointer_size + relocations
+    if (code + linking).sum() < WORTH_A_FINDING:
+        return []
+    title = "PLT stubs by which it calls its own functions"
+    advice = pulling(BIND_SYMBOLIC, program.toolchain, LeftOut.BEHAVIOUR)
+    items = atom_items(program, meant[slot], code + linking, survey.top)
+    classes = {"code": int(code.sum()), "linking": int(linking.sum())}
+    return finding_of("calls-to-itself", title, advice, items, classes)
+
+
+def leftovers(survey: Survey) -> list[Finding]:
+    sections = survey.program.image.sections
+    rows = np.flatnonzero(sections.has(SectionFlag.LEFTOVER))
+    advice = Advice(
+        "Set the run path, soname and needed libraries when you link, or make all the changes in "
+        "one run of patchelf: each run leaves the tables that it replaces in the file.",
+        LeftOut.TOOLCHAIN,
+    )
+    size = sections.file_size[rows]
+    items = plain_items(lambda shown: sections.label.take(rows[shown]).texts(), size, survey.top)
+    title, vm = "Tables that patchelf left behind", int(sections.vm_size[rows].sum())
+    return finding_of("patchelf-leftovers", title, advice, items, {"other": int(size.sum())}, vm=vm)

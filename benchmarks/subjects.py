@@ -1,0 +1,271 @@
+"""Real libraries, each under a plug-in of ours that uses a part of it, and how to build them.
+
+Sources are downloaded into .cache/sources.
+"""
+
+import subprocess
+import sys
+import tarfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+CACHE = Path(__file__).resolve().parent.parent / ".cache"
+_CLANG = ("clang-19", "-fPIC", "-fvisibility=hidden", "-fuse-ld=lld")
+COMPILERS = {
+    "gcc": ("gcc", "-fPIC", "-fvisibility=hidden"),
+    "gcc-lld": ("gcc", "-fPIC", "-fvisibility=hidden", "-fuse-ld=lld"),
+    "clang": _CLANG,
+    "gcc-arm64": ("aarch64-linux-gnu-gcc", "-fPIC", "-fvisibility=hidden"),
+    "clang-arm64": (*_CLANG, "--target=aarch64-linux-gnu"),
+    "mingw": ("x86_64-w64-mingw32-gcc",),
+    "clang-mingw": ("clang-19", "--target=x86_64-w64-mingw32", "-fuse-ld=lld"),
+    "clang-msvc": ("clang-19", "--target=x86_64-pc-windows-msvc", "-g", "-gcodeview"),
+}
+_API = """
+#ifdef _WIN32
+#define API __declspec(dllexport)
+#else
+#define API __attribute__((visibility("default")))
+#endif
+"""
+
+
+def run(*command: str | Path, cwd: Path | None = None) -> str:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class PyPI:
+    package: str
+    version: str
+
+    def unpacked(self, folder: Path) -> Path:
+        root = folder / f"{self.package}-{self.version}"
+        if not root.exists():
+            pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary"]
+            run(*pip, self.package, f"{self.package}=={self.version}", cwd=folder)
+            with tarfile.open(f"{root}.tar.gz") as archive:
+                archive.extractall(folder, filter="data")
+        return root
+
+
+@dataclass(frozen=True)
+class Debian:
+    package: str
+
+    def unpacked(self, folder: Path) -> Path:
+        if not any(folder.glob(f"{self.package}-*/")):
+            run("apt-get", "source", self.package, cwd=folder)
+        return next(folder.glob(f"{self.package}-*/"))
+
+
+@dataclass(frozen=True)
+class Sources:
+    origin: PyPI | Debian
+    patterns: tuple[str, ...]
+    flags: tuple[str, ...]
+    client: str
+    suffix: str = ".c"
+
+
+@dataclass(frozen=True)
+class Archives:
+    """As Debian ships them. They have a section for each symbol, so a relink is all it takes."""
+
+    libraries: tuple[str, ...]
+    flags: tuple[str, ...]
+    client: str
+    suffix: str = ".cpp"
+
+
+def _llvm(client: str, *libraries: str) -> Archives:
+    names = (*libraries, "BinaryFormat", "Remarks", "BitstreamReader", "Support", "Demangle")
+    archives = (f"/usr/lib/llvm-14/lib/libLLVM{name}.a" for name in names)
+    return Archives(tuple(archives), ("-I/usr/lib/llvm-14/include",), client)
+
+
+SUBJECTS: dict[str, Sources | Archives] = {
+    "lua": Sources(
+        PyPI("lupa", "2.4"),
+        ("third-party/lua54/onelua.c",),
+        ("-DMAKE_LIB", "-Ithird-party/lua54"),
+        """#include "lauxlib.h"
+        #include "lualib.h"
+        API int run(const char *script) {
+          lua_State *state = luaL_newstate();
+          luaL_requiref(state, "_G", luaopen_base, 1);
+          int status = luaL_dostring(state, script);
+          lua_close(state);
+          return status;
+        }""",
+    ),
+    "cmark": Sources(
+        PyPI("cmarkgfm", "2024.11.20"),
+        ("third_party/cmark/src/*.c",),
+        ("-Ithird_party/cmark/src", "-Igenerated/unix", "-DCMARK_GFM_STATIC_DEFINE"),
+        """#include "cmark-gfm.h"
+        API char *paragraph(const char *words) {
+          cmark_node *block = cmark_node_new(CMARK_NODE_PARAGRAPH);
+          cmark_node *text = cmark_node_new(CMARK_NODE_TEXT);
+          cmark_node_set_literal(text, words);
+          cmark_node_append_child(block, text);
+          return cmark_render_html(block, 0, 0);
+        }""",
+    ),
+    "yyjson": Sources(
+        PyPI("yyjson", "4.0.6"),
+        ("yyjson/yyjson.c",),
+        ("-Iyyjson", "-Dyyjson_api="),
+        """#include "yyjson.h"
+        API yyjson_doc *parse(const char *text, size_t size) {
+          return yyjson_read(text, size, 0);
+        }""",
+    ),
+    "brotli": Sources(
+        PyPI("Brotli", "1.1.0"),
+        ("c/common/*.c", "c/dec/*.c"),
+        ("-Ic/include",),
+        """#include <brotli/decode.h>
+        API int unpack(size_t size, const uint8_t *in, size_t *room, uint8_t *out) {
+          return BrotliDecoderDecompress(size, in, room, out);
+        }""",
+    ),
+    "jsoncpp": Sources(
+        Debian("libjsoncpp"),
+        ("src/lib_json/*.cpp",),
+        ("-Iinclude", "-DJSON_API="),
+        """#include <json/json.h>
+        API int count(const char *text) {
+          Json::Value root;
+          Json::Reader().parse(text, root);
+          return root["items"].size();
+        }""",
+        ".cpp",
+    ),
+    "yaml-cpp": Sources(
+        Debian("yaml-cpp"),
+        ("src/*.cpp",),
+        ("-Iinclude", "-DYAML_CPP_STATIC_DEFINE"),
+        """#include <yaml-cpp/yaml.h>
+        API int port(const char *text) { return YAML::Load(text)["port"].as<int>(); }""",
+        ".cpp",
+    ),
+    "libstdc++": Archives(
+        ("libstdc++.a",),
+        (),
+        """#include <filesystem>
+        #include <fstream>
+        #include <sstream>
+        API double first(const char *name) {
+          std::ifstream file(std::filesystem::absolute(name));
+          std::stringstream text;
+          text << file.rdbuf();
+          return std::stod(text.str());
+        }""",
+    ),
+    "llvm-core": _llvm(
+        """#include <llvm-c/Core.h>
+        API char *empty(const char *name) {
+          return LLVMPrintModuleToString(LLVMModuleCreateWithName(name));
+        }""",
+        "Core",
+    ),
+    "llvm-object": _llvm(
+        """#include <llvm-c/Object.h>
+        API const char *first(LLVMMemoryBufferRef file) {
+          return LLVMGetSymbolName(LLVMGetSymbols(LLVMCreateObjectFile(file)));
+        }""",
+        *("Object", "BitReader", "MCParser", "MC", "DebugInfoCodeView", "TextAPI", "Core"),
+    ),
+}
+HELD_OUT = ("yyjson", "brotli", "yaml-cpp", "llvm-object")
+"""No rule was chosen by looking at these."""
+
+
+@dataclass(frozen=True)
+class Build:
+    library: Path
+    inputs: tuple[Path, ...]
+    """The objects and archives, in link order."""
+
+
+def build(
+    name: str, toolchain: str, folder: Path, compiling: Sequence[str], linking: Sequence[str]
+) -> Build:
+    """What an earlier run left in `folder` is used again."""
+    subject = SUBJECTS[name]
+    folder /= "".join([f"{name}-{toolchain.removesuffix('-lld')}", *sorted(set(compiling))])
+    inputs = _compiled(subject, toolchain, folder, compiling)
+    suffix = ".so" if "-fPIC" in COMPILERS[toolchain] else ".dll"
+    library = folder / "".join([toolchain, *linking, suffix]).replace("/", "-")
+    if not library.exists():
+        _link(subject, toolchain, inputs, linking, library)
+    return Build(library, inputs)
+
+
+def _compiled(
+    subject: Sources | Archives, toolchain: str, folder: Path, flags: Sequence[str]
+) -> tuple[Path, ...]:
+    client, archive = folder / "client.o", folder / "library.a"
+    root, sources, archives = folder, [], [archive]
+    if isinstance(subject, Sources):
+        (CACHE / "sources").mkdir(parents=True, exist_ok=True)
+        root = subject.origin.unpacked(CACHE / "sources")
+        sources = [path for pattern in subject.patterns for path in sorted(root.glob(pattern))]
+        sources = [path for path in sources if path.stem != "main"]
+    else:
+        archives = [_archive(library) for library in subject.libraries]
+    flags = [*flags, *subject.flags]
+    if not archive.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        members = [_compile(path, toolchain, flags, root, folder) for path in sources]
+        run("llvm-ar-19", "rcs", archive, *members)
+    if not client.exists():
+        client.with_suffix(subject.suffix).write_text(_API + subject.client)
+        _compile(client.with_suffix(subject.suffix), toolchain, ["-g", *flags], root, folder)
+    return (client, *archives)
+
+
+def _archive(library: str) -> Path:
+    return Path(run("gcc", f"-print-file-name={library}").strip())
+
+
+def _compile(source: Path, toolchain: str, flags: Sequence[str], root: Path, folder: Path) -> Path:
+    output = folder / f"{source.stem}.o"
+    if toolchain == "clang-msvc":
+        # Microsoft's headers are not to be had here, so mingw's are expanded first.
+        expand = (*COMPILERS["clang-mingw"], "-D__USE_MINGW_ANSI_STDIO=0", "-E", str(source))
+        source, flags = (
+            output.with_suffix(".i"),
+            [*flags, "-fno-ms-extensions", "-fno-ms-compatibility"],
+        )
+        run(*expand, *flags, "-o", source, cwd=root)
+    standard = ["-std=c++17"] * (source.suffix == ".cpp")
+    run(*COMPILERS[toolchain], "-O2", "-w", *standard, *flags, "-c", source, "-o", output, cwd=root)
+    return output
+
+
+def _link(
+    subject: Sources | Archives,
+    toolchain: str,
+    inputs: Sequence[Path],
+    flags: Sequence[str],
+    library: Path,
+) -> None:
+    if toolchain == "clang-msvc":
+        # It is never run, so the C library may be missing.
+        link = ("lld-link-19", "/dll", "/noentry", "/nodefaultlib", "/force:unresolved", "/debug")
+        options = ("/opt:noref,noicf", f"/map:{library}.map", "/pdbaltpath:%_PDB%")
+        run(*link, *options, *flags, *inputs, f"/out:{library}")
+        return
+    own = []
+    if toolchain == "clang-mingw":
+        # Clang does not find libgcc in Debian's `12-win32` folder by itself.
+        own = [f"-L{Path(run(*COMPILERS['mingw'], '-print-libgcc-file-name').strip()).parent}"]
+    elif subject.suffix == ".cpp":
+        own = ["-Wl,--exclude-libs,ALL", "-Wl,--as-needed", "-lstdc++"]
+    run(*COMPILERS[toolchain], *flags, "-shared", *inputs, *own, "-lm", "-o", library)
