@@ -1,9 +1,15 @@
 """Small binaries of every format, built from the sources here, for tests and the fuzzer."""
 
+import lzma
 import shlex
+import struct
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+import lz4.block
+import zstandard
 
 SOURCES = {
     "a.c": """
@@ -36,9 +42,52 @@ Shape shape;
 int started = outside(&shape);
 extern "C" int guarded(int i) { Guard guard; return shared(i) + outside(&started); }
 """,
+    "debian-binary": "2.0\n",
     "outside.c": """
 int outside(const void *pointer) { return pointer != 0; }
 int main(void) { return 0; }
+""",
+    "classes.m": """
+__attribute__((objc_root_class)) @interface Shape { Class isa; int count; } @end
+@implementation Shape
+- (int)sides { return count; }
+- (int)scaledBy:(int)factor plus:(int)extra { return count * factor + extra; }
++ (int)most { return 12; }
+@end
+@interface Outside @end
+@implementation Outside (Drawing)
+- (int)draw:(int)times { return times * 7; }
+@end
+""",
+    "board.ld": """
+MEMORY {
+  FLASH (rx) : ORIGIN = 0x8000000, LENGTH = 64K
+  RAM (rw) : ORIGIN = 0x20000000, LENGTH = 20K
+}
+SECTIONS {
+  .text : { *(.text*) *(.rodata*) } >FLASH
+  .data : { *(.data*) *(.sdata*) } >RAM AT>FLASH
+  .bss : { *(.bss*) *(.sbss*) *(COMMON) } >RAM
+  .stack (NOLOAD) : { . += 1024; _estack = .; } >RAM
+}
+""",
+    # Laid out as Go's linker does, which would give a sample of over a megabyte.
+    "go.s": """
+.text
+text: nop; ret; .balign 16, 0xcc
+second: nop; nop; ret; .balign 16, 0xcc
+etext:
+.section .gopclntab, "a"
+table: .long 0xfffffff1; .byte 0, 0, 1, 8
+.quad 2, 0, 0, names - table, steps - table, steps - table, steps - table, index - table
+names: .asciz "main.first", "main.(*T).second"
+steps: .byte 0, 2, 2, 0, 2, 1, 16, 2, 0; .balign 8
+index: .long 0, one - index, second - text, two - index, etext - text
+one: .long 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0
+two: .long second - text, 11, 0, 0, 4, 0, 0, 0, 0, 0, 0
+.data
+.quad table; .zero 152; .quad text
+.section .note.GNU-stack
 """,
     "host.def": "LIBRARY host.dll\nEXPORTS\noutside\n__CxxFrameHandler3\n__std_terminate\n",
 }
@@ -46,6 +95,13 @@ int main(void) { return 0; }
 _C = "-O1 -c a.c -o $out"
 _CXX = "-O1 -fno-rtti -c b.cpp -o $out"
 _SPLIT = "-ffunction-sections -fdata-sections"
+_APPLE_LINK = "ld64.lld-19 -dylib -platform_version macos 13 13 -undefined dynamic_lookup -o $out"
+_BOARD = "-O1 -g -nostdlib -T board.ld -Wl,-e,reads_d,-Map=$out.map a.c outside.c -o $out"
+_HOSTED = {
+    "arm": "thumbv7-linux-gnueabihf",
+    "arm64": "aarch64-linux-gnu",
+    "riscv": "riscv64-linux-gnu",
+}
 _MINGW = "x86_64-w64-mingw32"
 
 
@@ -67,10 +123,7 @@ def _msvc(name: str, triple: str, machine: str) -> dict[str, str]:
 def _apple(cpu: str) -> dict[str, str]:
     clang = f"clang-19 --target={cpu}-apple-macos13 -g"
     inputs = f"a-{cpu}.o b-{cpu}.o"
-    link = (
-        f"ld64.lld-19 -dylib -arch {cpu} -platform_version macos 13 13 -undefined dynamic_lookup "
-        f"-o $out -map $out.map {inputs}"
-    )
+    link = f"{_APPLE_LINK} -arch {cpu} -map $out.map {inputs}"
     return {
         f"a-{cpu}.o": f"{clang} {_C}",
         f"b-{cpu}.o": f"{clang} {_CXX}",
@@ -101,6 +154,27 @@ RECIPES = {
     "elf.debug": "objcopy --only-keep-debug elf.so $out",
     "thin.a": "ar rcTP $out $folder/a-elf.o $folder/b-elf.o",
     "package.zip": f"{shlex.quote(sys.executable)} -m zipfile -c $out stripped.so x64.dll",
+    "a.out": "gcc -O1 -fno-pie -no-pie a.c b.cpp outside.c -lstdc++ -o $out",
+    "go.elf": "gcc -nostdlib -static -s -Wl,-e,0x401000 go.s -o $out",
+    "mini.elf": "objcopy --only-keep-debug -R .debug_* elf.so $out",
+    "mini.so": "objcopy --add-section .gnu_debugdata=mini.xz stripped.so $out",
+    "thumb.elf": f"arm-none-eabi-gcc -mcpu=cortex-m3 -mthumb {_BOARD}",
+    "riscv.elf": f"clang-19 --target=riscv32 -march=rv32imac -fuse-ld=lld {_BOARD}",
+    **{
+        f"{name}.so": f"clang-19 --target={triple} -O1 -fPIC -shared -nostdlib -fuse-ld=lld -s "
+        "a.c b.cpp -o $out"
+        for name, triple in _HOSTED.items()
+    },
+    "b-arm.o": f"clang-19 --target={_HOSTED['arm']} {_CXX}",
+    "classes.o": "clang-19 --target=arm64-apple-macos13 -O1 -w -c classes.m -o $out",
+    "classes.dylib": f"{_APPLE_LINK} -arch arm64 -fixup_chains -x classes.o",
+    "package.tar": "tar -b1 -cf $out stripped.so x64.dll",
+    "package.tar.gz": "tar -b1 -czf $out stripped.so x64.dll",
+    "data.tar.xz": "tar -cJf $out stripped.so",
+    "control.tar.gz": "tar -czf $out host.def",
+    "package.deb": "ar rc $out debian-binary control.tar.gz data.tar.xz",
+    "package.conda": f"{shlex.quote(sys.executable)} -m zipfile -c $out pkg-a.tar.zst",
+    "gpu.o": "objcopy --add-section .nv_fatbin=code.fatbin b-elf.o $out",
     **_msvc("x64", "x86_64", "i386:x86-64"),
     **_msvc("x86", "i686", "i386"),
     **_msvc("woa", "aarch64", "arm64"),
@@ -123,6 +197,32 @@ RECIPES = {
 }
 
 
+def _fatbin(folder: Path) -> bytes:
+    """An entry of machine code with each kind of compression, and one of PTX."""
+    cubin = build("a-elf.o", folder).read_bytes()
+    ptx = b".version 8.0\n.visible .entry scale(.param .u64 p)\n{\nret;\n}\n"
+    entries = b""
+    for kind, flags, content, stored in (
+        (2, 0, cubin, cubin),
+        (2, 0x2000, cubin, lz4.block.compress(cubin, store_size=False)),
+        (2, 0x8000, cubin, zstandard.compress(cubin)),
+        (1, 0, ptx, ptx),
+    ):
+        sizes = (len(stored), len(stored))
+        entries += (
+            struct.pack("<H2xIQI8xI8xQ8xQ", kind, 64, *sizes, 90, flags, len(content)) + stored
+        )
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
+
+
+_WRITTEN: dict[str, Callable[[Path], bytes]] = {
+    "code.fatbin": _fatbin,
+    # With room after it, so that a damaged copy can take its place.
+    "mini.xz": lambda folder: lzma.compress(build("mini.elf", folder).read_bytes()) + bytes(512),
+    "pkg-a.tar.zst": lambda folder: zstandard.compress(build("package.tar", folder).read_bytes()),
+}
+
+
 def build(name: str, folder: Path) -> Path:
     """The path of a sample in `folder`, where it is built unless it is already there."""
     path = folder / name
@@ -131,9 +231,13 @@ def build(name: str, folder: Path) -> Path:
     if name in SOURCES:
         path.write_text(SOURCES[name])
         return path
+    if name in _WRITTEN:
+        path.write_bytes(_WRITTEN[name](folder))
+        return path
     words = shlex.split(RECIPES[name])
     for word in words:
-        if (made := word.removeprefix("$folder/")) in SOURCES or made in RECIPES:
+        made = word.removeprefix("$folder/").rpartition("=")[2]
+        if made in SOURCES | RECIPES | _WRITTEN:
             build(made, folder)
     command = [word.replace("$out", name).replace("$folder", str(folder)) for word in words]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)

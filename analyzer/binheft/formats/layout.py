@@ -17,6 +17,7 @@ from binheft.model.arrays import (
     containing,
     distinct,
     filled,
+    gather,
     ints,
     pick,
 )
@@ -89,6 +90,13 @@ def require(what: str, offset: int, size: int, end: int) -> None:
     """Refuse a declared range that the file does not hold."""
     if size and not 0 <= offset <= offset + size <= end:
         raise MalformedError(f"truncated: {what} runs past the end of the file")
+
+
+def read_within(what: str, table: Bytes, offsets: Ints, dtype: str) -> Ints:
+    """The number at each offset that a table gives into itself."""
+    if ((offsets < 0) | (offsets > len(table) - np.dtype(dtype).itemsize)).any():
+        raise MalformedError(f"damaged: {what} points past its own end")
+    return ints(gather(table, offsets, dtype))
 
 
 def sections_of(rows: Sequence[Section]) -> Sections:

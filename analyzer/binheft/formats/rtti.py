@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pycxxfilt
 
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, filled, ints, pick, spread
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, filled, ints, spread
 from binheft.model.image import Image, References
 from binheft.model.names import Names
 from binheft.model.platforms import Format
@@ -15,6 +15,7 @@ from binheft.model.symbols import SymbolFlag, Symbols
 _ITANIUM_NAME = re.compile(rb"\*?([1-9NSZ][\w$.]{2,4096})\0")
 _ITANIUM_OPENINGS = among(np.arange(256), list(b"*123456789NSZ"))
 _MSVC_NAME = re.compile(rb"\.\?A[UV]([!-~]{1,4096}@@)\0")
+_MOST_BASES = 256
 _LOCATOR_WORDS, _HIERARCHY_WORDS, _BASE_WORDS = 6, 4, 7
 _HEX_LETTERS = bytes.maketrans(b"0123456789abcdef", b"ABCDEFGHIJKLMNOP")
 
@@ -26,7 +27,7 @@ class _Slots:
         order = np.argsort(pointers.source, kind="stable")
         self.at, self.target = pointers.source[order], pointers.target[order]
         self.follows_another: Bools = np.diff(self.at, prepend=-99) == image.pointer_size
-        self.target_class = pick(image.sections.classes, image.sections.index_of(self.target))
+        self.target_class = image.class_at(self.target)
         # An imported function, such as the one for a pure virtual call, has no position here.
         callable_ = (self.target_class == Class.CODE) | (self.target == NOWHERE)
         self._continues_table = self.follows_another & callable_
@@ -71,9 +72,21 @@ def _itanium(image: Image, slots: _Slots) -> list[Symbols]:
     owners = [types[index] for index in np.searchsorted(info, slots.target[users])]
     return [
         _symbols(b"_ZTS%b", types, slots.target[rows], ints([size for _, size, _ in found]), True),
-        _symbols(b"_ZTI%b", types, info, 0 * info, False),
+        _symbols(b"_ZTI%b", types, info, _info_sizes(image, slots, info), False),
         _symbols(b"_ZTV%b", owners, slots.at[users] - word, (functions + 2) * word, False),
     ]
+
+
+def _info_sizes(image: Image, slots: _Slots, info: Ints) -> Ints:
+    """Two words, then a pointer to the only base, or flags, a count and two words for each."""
+    word = image.pointer_size
+    rest = info + 2 * word
+    has_one = among(rest, slots.at) & ~among(rest, info)
+    count = image.numbers_at(rest + 4, f"{image.byte_order}u4")
+    has_list = (
+        ~among(rest, slots.at) & among(rest + 8, slots.at) & (count > 0) & (count < _MOST_BASES)
+    )
+    return 2 * word + has_one * word + has_list * (8 + 2 * word * count)
 
 
 def _is_type(name: bytes) -> bool:

@@ -37,12 +37,14 @@ def can_scan(image: Image) -> bool:
 
 
 def data_references(image: Image) -> References:
-    """From code to data. Empty unless `can_scan(image)`."""
+    """From linked code to data. Some or all are missing unless `can_scan(image)`."""
     return _scan(image, _DATA, machine_of(image).operands)
 
 
 def code_references(image: Image) -> References:
     """Calls, jumps and addresses taken, from code to code. Empty unless `can_scan(image)`."""
+    if not can_scan(image):
+        return References()
     machine = machine_of(image)
     return _scan(image, (Class.CODE,), lambda w: (*machine.operands(w), *machine.branches(w)))
 
@@ -157,7 +159,7 @@ def _holding(image: Image, classes: tuple[Class, ...]) -> Bools:
 
 def _scan(image: Image, into: tuple[Class, ...], find: Finder) -> References:
     sections = image.sections
-    if not can_scan(image) or not (wanted := _holding(image, into)).any():
+    if not image.linked or not (wanted := _holding(image, into)).any():
         return References()
     low = int(sections.address[wanted].min())
     high = int((sections.address + sections.vm_size)[wanted].max())

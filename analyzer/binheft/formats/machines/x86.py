@@ -15,6 +15,7 @@ from binheft.model.sections import Class
 _SHORT_JUMP, _LEA = 0xEB, 0x8D
 _RUN_UP = 64
 """Bytes decoded ahead of a reference, for the decoding to fall into step."""
+_LARGEST_FRAME = 1 << 12
 _NEARBY = 32
 """Bytes within which a compiler finishes what an instruction begins."""
 
@@ -22,6 +23,19 @@ _NEARBY = 32
 class X86(Machine):
     reads_sections = True
     uses_anchors = False
+
+    def operands(self, window: Window) -> Iterator[Hits]:
+        """Too few to tell what is in use, but enough to say whose most constants are."""
+        image, got = window.image, window.image.global_pointer
+        if image.format == Format.ELF and image.fixed_address:
+            yield _absolute(window)
+        elif got is not None:
+            # Distances that lead to just before the GOT or past it are more often no such thing.
+            wrapped = 2**32 - got
+            place, distance = words_within(
+                window.code, window.low + wrapped, 2**32 - _LARGEST_FRAME
+            )
+            yield Hits(place, distance - wrapped).take(_is_displacement(window.code, place))
 
     def branches(self, window: Window) -> Iterator[Hits]:
         code = window.code[:-AFTER]
@@ -68,6 +82,10 @@ class X86_64(X86):
     def settled(self, window: Window) -> Iterator[Hits]:
         yield from super().settled(window)
         yield _rip_relative(window)
+
+    def makes_address(self, image: Image, sources: Ints) -> Bools:
+        opcode, modrm = (image.numbers_at(sources - back, "u1") for back in (2, 1))
+        return np.asarray((modrm & 0xC7 != 5) | (opcode == _LEA))
 
     def misread(
         self, image: Image, found: References, function_start: Ints, lands_on_start: Bools

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import struct
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from binheft.formats.layout import read_within
 from binheft.formats.macho.commands import Command, Commands
 from binheft.model.arrays import NOWHERE, Bytes, Ints, gather, ints, joined
 from binheft.model.errors import MalformedError
 from binheft.model.names import Names
 
 _HEADER = struct.Struct("<4x6I")
-_SEGMENT = struct.Struct("<4xHHQ4xH")
+_SEGMENT_FIELDS, _SEGMENT_SIZE = ints([4, 6, 20]), 22
 _EMPTY_PAGE = 0xFFFF
 _ARM64E, _PLAIN, _PLAIN_OFFSET, _ARM64E_USER, _ARM64E_USER24 = 1, 2, 6, 9, 12
 # For each format of the import table: the size of an entry, its word, and where its name starts.
@@ -39,19 +41,20 @@ def read_chains(data: Bytes, commands: Commands, base: int) -> Fixups | None:
     if import_format not in _IMPORTS or compressed:
         return None
     step, word, shift = _IMPORTS[import_format]
-    segments = int(gather(table, ints([starts]), "<u4")[0])
+    read = partial(read_within, "the table of chained fixups", table)
+    segments = int(read(ints([starts]), "<u4")[0])
     if imports + count * step > size or segments > len(commands.segments):
         raise MalformedError("damaged: the chained fixups run past their end")
     names = ints(gather(table, imports + np.arange(count) * step, word) >> shift)
     found = []
-    places = gather(table, starts + 4 + 4 * np.arange(segments), "<u4").tolist()
+    places = read(starts + 4 + 4 * np.arange(segments), "<u4").tolist()
     for segment, place in zip(commands.segments, places, strict=False):
         if not place:
             continue
-        page_size, pointer_format, _, pages = _SEGMENT.unpack_from(table.data, starts + place)
+        page_size, pointer_format, pages = read(starts + place + _SEGMENT_FIELDS, "<u2").tolist()
         if pointer_format not in (_ARM64E, _PLAIN, _PLAIN_OFFSET, _ARM64E_USER, _ARM64E_USER24):
             return None
-        first = ints(gather(table, starts + place + _SEGMENT.size + 2 * np.arange(pages), "<u2"))
+        first = read(starts + place + _SEGMENT_SIZE + 2 * np.arange(pages), "<u2")
         page = np.flatnonzero(first != _EMPTY_PAGE)
         content = data[commands.start + segment.file_offset :][: segment.file_size]
         at = _walk(content, page * page_size + first[page], (page + 1) * page_size, pointer_format)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from binheft.formats.eh_frame import exception_tables
+from binheft.formats.layout import read_within
 from binheft.formats.tables import entries, owners
-from binheft.model.arrays import Ints, gather, ints, spread
+from binheft.model.arrays import Ints, ints, spread
 from binheft.model.image import Claim, Image, Kind
 
 _RECORDS = "[unwind records]"
@@ -17,7 +18,7 @@ def unwind_info_claims(image: Image, section: int) -> list[Claim]:
     start = sections.start[section]
 
     def words(at: Ints, dtype: str = "u4") -> Ints:
-        return ints(gather(content, at, image.byte_order + dtype))
+        return read_within("__unwind_info", content, at, image.byte_order + dtype)
 
     index, count = words(ints([20, 24])) if len(content) >= 28 else (0, 0)
     if count < 2 or index + 12 * count > len(content):
