@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from binheft.model.delivery import OVERHEAD, Delivery, Download, Entry, GpuCode
+from binheft.model.delivery import OVERHEAD, Delivery, Download, Entry, GpuCode, Omission
 from binheft.model.folding import others_name, split_top
 from binheft.model.regions import Firmware, RegionUse
 from binheft.model.size import Comparison
@@ -64,6 +64,15 @@ def entry_records(download: Download) -> list[dict[str, Cell]]:
         dict(zip(ENTRY_FIELDS, (e.path, e.compressed, e.unpacked, e.estimated), strict=True))
         for e in [*_largest_first(download), *_overhead(download)]
     ]
+
+
+def other_architectures(delivery: Delivery) -> int:
+    """The download of the binaries that --arch left out; 0 if some are in inner packages."""
+    paths = {own.path for own in delivery.skipped if own.reason is Omission.OTHER_ARCHITECTURE}
+    entries = (
+        [own for own in delivery.download.entries if own.path in paths] if delivery.download else []
+    )
+    return sum(entry.compressed for entry in entries) if len(entries) >= len(paths) else 0
 
 
 def fullest_region(firmware: Firmware | None) -> str:

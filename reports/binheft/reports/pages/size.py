@@ -1,10 +1,12 @@
 """The page of `binheft size`."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from binheft.model.ledger import CLASSES
-from binheft.model.size import SizeResult, SizeRow
+from binheft.model.platforms import Format
+from binheft.model.size import FUNCTION_LABELS, Chip, Size, SizeResult, SizeRow
 from binheft.model.units import format_size
 from binheft.reports.document import (
     BarChart,
@@ -29,16 +31,60 @@ from binheft.reports.pages.breakdown import (
     path_fields,
     walk,
 )
+from binheft.reports.pages.delivery import (
+    DELIVERY_TITLES,
+    ENTRY_FIELDS,
+    delivery_part,
+    entry_records,
+    fullest_region,
+    has_files,
+    other_architectures,
+    regions_part,
+)
 
-_CHARTED_ROWS = 8
+_CHARTED_ROWS, _CARDS = 8, 6
+_TITLES = DELIVERY_TITLES | METRIC_TITLES
+_IDENTITY = ("mangled", "scope", "archive_member")
+_KERNEL_NOTE = "In compressed GPU code, each kernel gets a share by its unpacked size."
+_REGIONS_NOTE = (
+    "The image does not record how large the chip's memories are. GNU ld's map (--map) or "
+    "`regions` in the config would show how full each is."
+)
 
 
-def size_page(result: SizeResult) -> Document:
-    totals = result.totals
+def size_page(result: SizeResult, files_only: bool = False) -> Document:
+    """With `files_only`, the rows of a package or folder are its files, by what they download."""
+    totals, download = result.totals, result.delivery.download
+    regions, shipped = (
+        regions_part(result.firmware),
+        delivery_part(result.delivery, result.query.top),
+    )
+    data = {
+        "name": result.name,
+        "format": result.format,
+        "architecture": result.architecture,
+        "by": list(result.query.by),
+        "totals": totals,
+        **regions.data,
+        **shipped.data,
+        "rows": [_row_json(row) for row in result.rows],
+        "explained": {"rodata": result.explained, "rodata_named": result.named},
+        "sources": list(result.sources),
+    }
+    title, headline = f"Size of {result.name}", _headline(result)
+    if download and has_files(download) and (files_only or not totals["file"]):
+        records = entry_records(download)
+        return Document(title, headline, shipped.tables, data, records, fields=ENTRY_FIELDS)
+
     rows = _rows_table(result)
     classes = sorted((name for name in CLASSES if totals[name]), key=lambda name: -totals[name])
+    first = [name for name in ("download", "flash", "ram") if name in totals]
+    is_whole = not (result.query.only or result.query.match)
+    # Whoever chose a view wants it first.
+    is_default = result.query.by in (("binary",), ("section",), ("slice", "section"))
     blocks: list[Block] = [
-        Highlights([_card(name, totals[name]) for name in HEADLINE_METRICS]),
+        Highlights([_card(name, totals[name]) for name in (*first, *HEADLINE_METRICS)][:_CARDS]),
+        *regions.tables,
         BarChart(
             "By class",
             "bytes",
@@ -47,84 +93,125 @@ def size_page(result: SizeResult) -> Document:
         ),
         _largest(result),
         explorer("Explore", result.breakdown),
+        *shipped.tables * (is_whole and is_default),
         rows,
-        *([] if result.query.only or result.query.match else [_totals_table(totals)]),
+        *[replace(table, detail=True) for table in shipped.tables] * (is_whole and not is_default),
+        *[_totals_table(totals)] * is_whole,
         GLOSSARY,
     ]
     notes = [_explanation(result), *result.notes]
     notes += [INFERRED_NOTE] * any(row.approximate for row in rows.rows)
+    notes += [_KERNEL_NOTE] * any(row.approximate for row in rows.rows if result.delivery.gpu)
+    notes += [_REGIONS_NOTE] * bool(result.firmware and not result.firmware.regions)
     notes += ["No row matches --only and --match."] * (not result.rows)
-    fields = [*path_fields(result.query.by), "file", "vm", "inferred"]
-    return Document(
-        f"Size of {result.name}",
-        _headline(result),
-        blocks,
-        {
-            "name": result.name,
-            "format": result.format,
-            "architecture": result.architecture,
-            "by": list(result.query.by),
-            "totals": totals,
-            "rows": [_row_json(row) for row in result.rows],
-            "explained": {"rodata": result.explained, "rodata_named": result.named},
-            "sources": list(result.sources),
-        },
-        _size_records(result),
-        notes,
-        fields=fields + ["count"] * (result.query.by[-1] == "family"),
-    )
+    fields = _fields(result)
+    return Document(title, headline, blocks, data, _size_records(result), notes, fields=fields)
+
+
+def _fields(result: SizeResult) -> list[str]:
+    views = result.query.by
+    return [
+        *path_fields(views),
+        *("file", "vm", "inferred"),
+        *["count"] * (views[-1] == "family"),
+        *("flash", "ram") * bool(result.firmware),
+        *_IDENTITY * (views[-1] in FUNCTION_LABELS),
+    ]
 
 
 def _size_records(result: SizeResult) -> list[dict[str, Cell]]:
     """The innermost rows only, so that a column adds up to the file."""
     views = result.query.by
+    counted, of_symbols = views[-1] == "family", views[-1] in FUNCTION_LABELS
     return [
         {
             **path_cells(views, above, row.name),
             "file": row.file,
             "vm": row.vm,
             "inferred": row.inferred,
-            **({"count": row.count} if views[-1] == "family" else {}),
+            **({"count": row.count} if counted else {}),
+            **(row.chip._asdict() if row.chip else {}),
+            **(_identity(row) if of_symbols else {}),
         }
         for above, row in walk(result.rows)
         if not row.children
     ]
 
 
+def _identity(row: SizeRow) -> dict[str, str]:
+    owner = row.owner
+    return {"mangled": owner.symbol, "scope": owner.scope, "archive_member": owner.member}
+
+
 def _headline(result: SizeResult) -> str:
-    size = {name: format_size(result.totals[name]) for name in HEADLINE_METRICS}
+    size = {name: format_size(figure) for name, figure in result.totals.items()}
+    name, download = result.name, result.delivery.download
     whole = f"{size['file']} on disk and {size['vm']} loaded"
+    if result.firmware:
+        whole = f"{size['flash']} of flash and {size['ram']} of RAM"
     if result.query.only or result.query.match:
-        file, vm = map(format_size, result.selected)
-        return (
-            f"The selected rows of {result.name} are {file} on disk and {vm} loaded. "
-            f"The whole is {whole}."
-        )
-    return (
-        f"{result.name} ({result.format}, {result.architecture}) is {whole}. It has {size['code']} "
-        f"of code and {size['global_data']} of global data, of which {size['rodata']} is read-only."
+        selected = "{} on disk and {} loaded".format(*map(format_size, result.selected))
+        if result.firmware:
+            selected = "{} of flash and {} of RAM".format(*map(format_size, _chip_sums(result)))
+        return f"The selected rows of {name} are {selected}. The whole is {whole}."
+
+    what = f"({result.format}, {result.architecture})"
+    contents = (
+        f"{size['code']} of code and {size['global_data']} of global data, of which "
+        f"{size['rodata']} is read-only"
     )
+    if gpu := sum(code.stored for code in result.delivery.gpu):
+        contents += f", and {format_size(gpu)} of that is GPU code"
+    holds_objects = result.format != Format.ARCHIVE
+    if download and has_files(download):
+        how = "to download" if download.is_package else "deflated"
+        opening = (
+            f"{name} is {size['download']} {how} and {format_size(download.unpacked)} unpacked."
+        )
+        if not holds_objects:
+            return f"{opening} It holds no library, executable or object file."
+        if others := other_architectures(result.delivery):
+            left = format_size(download.size - others)
+            opening += f" Without the other architectures it would be about {left} to download."
+        inner = ", with those in inner packages," * (result.totals["file"] > download.unpacked)
+        return f"{opening} Its binaries {what}{inner} are {whole}. They have {contents}."
+    deflated = f" Deflated, it is {size['download']} to download." if download else ""
+    if not holds_objects:
+        return f"{name} is an archive of {size['file']} that holds no object file.{deflated}"
+    if result.firmware:
+        return f"{name} {what} takes {whole}.{fullest_region(result.firmware)}{deflated}"
+    return f"{name} {what} is {whole}.{deflated} It has {contents}."
+
+
+def _chip_sums(result: SizeResult) -> Chip:
+    chips = [row.chip for row in result.rows if row.chip]
+    return Chip(sum(chip.flash for chip in chips), sum(chip.ram for chip in chips))
 
 
 def _totals_table(totals: dict[str, int]) -> Table:
     rows = [
         Row([title, totals[name]], metric_depth(name))
-        for name, title in METRIC_TITLES.items()
-        if totals[name]
+        for name, title in _TITLES.items()
+        if totals.get(name) and (name != "stripped" or totals[name] != totals["file"])
     ]
     return Table("Totals", [Column("Metric"), Column("Size", "bytes")], rows, detail=True)
 
 
 def _card(metric: str, size: int) -> Highlight:
-    return Highlight(METRIC_TITLES[metric], size, remark=f"{size:,} bytes")
+    return Highlight(_TITLES[metric], size, remark=f"{size:,} bytes")
 
 
 def _largest(result: SizeResult) -> BarChart:
-    on_disk = result.selected.file > 0
-    sizes = [(row.name, row.file if on_disk else row.vm) for row in result.rows if not row.folded]
+    rows = [row for row in result.rows if not row.folded]
+    if result.firmware and _chip_sums(result).flash:
+        where, sizes = "in flash", [(row.name, row.chip.flash) for row in rows if row.chip]
+    elif result.selected.file:
+        where, sizes = "on disk", [(row.name, row.file) for row in rows]
+    else:
+        where, sizes = "once loaded", [(row.name, row.vm) for row in rows]
     largest = sorted(sizes, key=lambda pair: -pair[1])[:_CHARTED_ROWS]
     return BarChart(
-        f"Largest {'on disk' if on_disk else 'once loaded'}, by {result.query.by[0]}",
+        f"Largest {where}, by {result.query.by[0]}",
         "bytes",
         [name for name, _ in largest],
         [Series("Size", [size for _, size in largest])],
@@ -135,24 +222,28 @@ def _rows_table(result: SizeResult) -> Table:
     counted = "family" in result.query.by
     whole = result.totals["file"] or 1
 
-    def cells(name: str, file: int, vm: int, count: int | None) -> list[Cell]:
-        return [name, file, file / whole, vm, *[count] * counted]
+    def cells(name: str, size: Size, chip: Chip | None, count: int | None) -> list[Cell]:
+        figures = [*chip, size.file] if chip else [size.file, size.file / whole, size.vm]
+        return [name, *figures, *[count] * counted]
 
     rows = [
-        Row(cells(_name_with_aliases(row), row.file, row.vm, row.count), len(above), row.inferred)
+        Row(
+            cells(_name_with_aliases(row), Size(row.file, row.vm), row.chip, row.count),
+            len(above),
+            row.inferred,
+            folded=row.folded,
+        )
         for above, row in walk(result.rows)
     ]
     total = "Selected" if result.query.only or result.query.match else "Total"
+    sums = cells(total, result.selected, _chip_sums(result) if result.firmware else None, None)
+    figures = [Column("File", "bytes"), Column("Of file", "share"), Column("VM", "bytes")]
+    if result.firmware:
+        figures = [Column("Flash", "bytes"), Column("RAM", "bytes"), figures[0]]
     return Table(
         f"By {', '.join(result.query.by)}",
-        [
-            Column("Name", "name"),
-            Column("File", "bytes"),
-            Column("Of file", "share"),
-            Column("VM", "bytes"),
-            *[Column("Count", "count")] * counted,
-        ],
-        [*rows, Row(cells(total, *result.selected, None), total=True)],
+        [Column("Name", "name"), *figures, *[Column("Count", "count")] * counted],
+        [*rows, Row(sums, total=True)],
     )
 
 
@@ -165,6 +256,10 @@ def _name_with_aliases(row: SizeRow) -> str:
 
 def _row_json(row: SizeRow) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": row.name, "file": row.file, "vm": row.vm}
+    if row.chip:
+        entry |= row.chip._asdict()
+    # Only what the name does not say already.
+    entry |= {key: text for key, text in _identity(row).items() if text and text != row.name}
     if row.inferred:
         entry["inferred"] = True
     if row.count is not None:
