@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
+
+import numpy as np
 
 from binheft.files import map_file
 from binheft.formats import layout
 from binheft.formats.bundle import Bundle, FatWrapper, Part, joined_sections
+from binheft.formats.containers import Container
 from binheft.formats.containers.ar import is_thin, read_archive
 from binheft.formats.layout import Members
 from binheft.formats.magic import HEAD_SIZE, IR_ADVICE, FileType, describe_unknown, file_type
-from binheft.model.arrays import Bytes, Ints, ints
+from binheft.model.arrays import Bools, Bytes, Ints, distinct, factorize, ints, offsets_of, sum_by
 from binheft.model.errors import BinheftError, MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.image import Image
@@ -31,6 +35,7 @@ _OBJECT_READERS = {
     FileType.WASM: ("wasm", "read_wasm"),
 }
 _OPAQUE_MEMBERS = {FileType.IR: "[compiler IR]", FileType.ARCHIVE: "[nested archive]"}
+_SMALLEST_BATCH, _MOST_BATCHES = 3 << 20, 32
 # As compilers, Android, Debian and Windows spell them.
 _ARCHITECTURE_SPELLINGS = {
     spelling: architecture
@@ -87,6 +92,25 @@ def open_binary(path: Path, arch: str | None = None) -> Binary:
         return Binary(images, FatWrapper(Format.MACHO, header, False, data, fat.own, slices=images))
 
 
+def archive_batches(path: Path, smallest: int) -> Iterator[Image]:
+    """An image for each few members of an archive. None, for one this small or another file."""
+    data = map_file(path)
+    if len(data) <= smallest or file_type(_head(data, 0, len(data))) is not FileType.ARCHIVE:
+        return
+    archive = read_archive(data, 0, len(data), path.parent)
+    if is_thin(data, 0) or not archive.members:
+        return
+    # Members of one name go together, as their symbols are told apart by number.
+    name = archive.table.name.unique()[0]
+    first_of_name = factorize(name)[1][name]
+    reached = offsets_of(sum_by(first_of_name, archive.table.size, len(name)))
+    batch = reached[first_of_name] // max(len(data) // _MOST_BATCHES, _SMALLEST_BATCH)
+    own_batch = np.append(batch, 0)[archive.own.member]
+    for number in distinct(batch).tolist():
+        own = _rows_of(archive.own, own_batch == number)
+        yield _bundle(replace(archive, own=own), ints(np.flatnonzero(batch == number)))
+
+
 def same_architecture(first: str, second: str) -> bool:
     plain = [name.strip().lower().replace("-", "_") for name in (first, second)]
     return len({_ARCHITECTURE_SPELLINGS.get(name, name) for name in plain}) == 1
@@ -115,7 +139,9 @@ def _read(data: Bytes, offset: int, size: int, path: Path) -> Image:
     head = _head(data, offset, size)
     kind = file_type(head)
     if kind is FileType.ARCHIVE:
-        return _read_bundle(data, offset, size, path)
+        archive = read_archive(data, offset, size, path.parent)
+        stored_size = len(data) if is_thin(data, offset) else None
+        return _bundle(archive, np.arange(len(archive.members)), stored_size)
     if kind is FileType.MACHO:
         from binheft.formats.macho.image import read_macho
 
@@ -144,12 +170,12 @@ def _read_objects(kind: FileType, data: Bytes, members: Members) -> Image:
     return image
 
 
-def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
-    archive = read_archive(data, offset, size, path.parent)
-    members, thin = archive.table, is_thin(data, offset)
+def _bundle(archive: Container, chosen: Ints, stored_size: int | None = None) -> Image:
+    """Of the chosen members. A thin archive has a `stored_size`."""
+    members = archive.table
     alike: dict[tuple[FileType, bytes], list[int]] = defaultdict(list)
-    for index, span in enumerate(zip(members.offset.tolist(), members.size.tolist(), strict=True)):
-        head = _head(archive.data, *span)
+    for index in chosen.tolist():
+        head = _head(archive.data, archive.members[index].offset, archive.members[index].size)
         kind = file_type(head)
         # One call of a reader takes one word size, byte order and machine.
         flavours = {FileType.ELF: head[4:6] + head[18:20], FileType.MACHO_OBJECT: head[:8]}
@@ -183,7 +209,7 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
             f"{_listed(members.name, ints(unread))}: not an object file that binheft reads, so "
             "only its size in the file is known."
         )
-    if thin:
+    if stored_size is not None:
         notes.append(
             "This is a thin archive: its members are other files, so they count in memory "
             "but not in the file."
@@ -200,11 +226,16 @@ def _read_bundle(data: Bytes, offset: int, size: int, path: Path) -> Image:
         byte_order=main.byte_order if main else "<",
         members=members.name,
         notes=notes,
-        stored_size=len(data) if thin else None,
+        stored_size=stored_size,
         holds_ir=bool(only_ir),
         nests_archives=bool(nested),
         parts=parts,
     )
+
+
+def _rows_of(sections: Sections, rows: Bools) -> Sections:
+    numbers = (getattr(sections, field.name)[rows] for field in fields(Sections)[2:])
+    return Sections(sections.name.take(rows), sections.label.take(rows), *numbers)
 
 
 def _listed(names: Names, rows: Ints) -> str:

@@ -9,11 +9,21 @@ import numpy as np
 
 from binheft.formats.binary import no_such_slice, same_architecture
 from binheft.ledger.groupings import ELSEWHERE, labels_of
-from binheft.model.arrays import Ints, filled, ints, joined, offsets_of
+from binheft.model.arrays import (
+    Ints,
+    distinct,
+    factorize,
+    filled,
+    ints,
+    joined,
+    narrowed,
+    offsets_of,
+    sum_by,
+)
 from binheft.model.delivery import Delivery
 from binheft.model.image import Kind
 from binheft.model.ledger import Aliases, Labels, Ledger
-from binheft.model.names import Names
+from binheft.model.names import Names, combined_hashes
 from binheft.model.owners import Role
 from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class
@@ -105,6 +115,56 @@ def only_slice(ledger: Ledger, arch: str) -> Ledger:
         explained=ledger.explained and 1 - unnamed / max(1, int(read_only.sum())),
         delivery=replace(ledger.delivery, stripped=None if stripped is None else {name: stripped}),
     )
+
+
+def condensed(ledger: Ledger) -> Ledger:
+    """The same in as little memory as can be: each owner once, and a row for each set of them."""
+    aliases, labels = ledger.aliases, {}
+    for view, own in ledger.labels.items():
+        used = distinct(joined([own.used(), aliases.symbol])) if view == "symbol" else own.used()
+        owners = own.owners(used)
+        texts = [own.hashes() for own in (owners.names, owners.scopes, owners.members) if own]
+        numbers = [column for column in (owners.ordinals, owners.roles) if column is not None]
+        group, first = factorize(combined_hashes(used * 0, *texts, *numbers))
+        code = np.zeros(len(own.names), np.int32)
+        code[used] = group
+        owners = owners.owners(first)
+        scopes, members = (own and _packed(own) for own in (owners.scopes, owners.members))
+        names = owners.names.packed()
+        labels[view] = replace(
+            owners, codes=code[own.codes], names=names, scopes=scopes, members=members
+        )
+        if view == "symbol":
+            aliases = Aliases(code[aliases.symbol], aliases.names.packed())
+    ledger = replace(ledger, labels=labels, aliases=aliases)
+    group, first = rows_with_equal_owners(ledger)
+    file, vm = (narrowed(sum_by(group, sizes, len(first))) for sizes in (ledger.file, ledger.vm))
+    return replace(ledger.take(first), file=file, vm=vm)
+
+
+def _packed(repeated: Names) -> Names:
+    codes, each_once = repeated.unique()
+    packed = each_once.packed()
+    return Names(packed.blob, narrowed(packed.starts)[codes], narrowed(packed.lengths)[codes])
+
+
+def rows_with_equal_owners(ledger: Ledger) -> tuple[Ints, Ints]:
+    """A group for each row, and each group's first row. No view can tell such rows apart."""
+    key, span = ints(ledger.inferred), 2
+    # Several labels may go by one column, as those of a section do.
+    codes = {id(label.codes): label.codes for _, label in sorted(ledger.labels.items())}
+    for column in (ledger.classes, ledger.kinds, *codes.values()):
+        if (count := int(column.max(initial=0)) + 1) == 1:
+            continue
+        if span * count >= 2**63:
+            key, first = factorize(key)
+            span = len(first)
+        key, span = key * count + column, span * count
+    group, first = factorize(key)
+    # In the order of the file, neighbours are alike and no enum's numbering shows.
+    is_first = np.zeros(len(key), bool)
+    is_first[first] = True
+    return (np.cumsum(is_first) - 1)[first][group], np.flatnonzero(is_first)
 
 
 def _each_once(texts: Iterable[str]) -> tuple[str, ...]:

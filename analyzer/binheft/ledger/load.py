@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from binheft.formats.magic import HEAD_SIZE, package_type
+from binheft.formats.magic import HEAD_SIZE, FileType, file_type, package_type
 from binheft.ledger.analysis import read_ledger
 from binheft.ledger.combine import combined, empty_ledger
 from binheft.model.delivery import Delivery, Download, Skipped
@@ -167,7 +167,7 @@ def _read_parts(path: Path, companions: Companions, needs: Needs, download: bool
         with opened_package(path, companions.arch, download) as package:
             ledgers = package.each(partial(_member_ledger, companions, needs))
         return Parts(str(path), ledgers, True, package.notes, package.download, package.skipped)
-    parts = Parts(str(path), {path.name: read_ledger(path, companions, needs)}, False)
+    parts = Parts(str(path), {path.name: _ledger(path, companions, needs)}, False)
     if download:
         from binheft.ledger.download import deflated
 
@@ -176,7 +176,16 @@ def _read_parts(path: Path, companions: Companions, needs: Needs, download: bool
 
 
 def _member_ledger(companions: Companions, needs: Needs, file: Path, name: str) -> Ledger:
-    return replace(read_ledger(file, companions, needs), name=name)
+    return replace(_ledger(file, companions, needs), name=name)
+
+
+def _ledger(file: Path, companions: Companions, needs: Needs) -> Ledger:
+    if file_type(_first_bytes(file)) is FileType.ARCHIVE:
+        from binheft.ledger.archives import batched_ledger
+
+        if ledger := batched_ledger(file, companions, needs):
+            return ledger
+    return read_ledger(file, companions, needs)
 
 
 def _first_bytes(path: Path) -> bytes:

@@ -24,7 +24,8 @@ MAX_INTEGERS = 150_000_000
 
 _HEADER = struct.Struct("<12sIQQQ")
 _SURROGATE = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
-_LEVEL = 9
+# Level 9 saves a sixth of the bytes, in five times as long.
+_LEVEL = 3
 _MAX_WIDTH = 7
 
 Json = dict[str, Any]

@@ -4,10 +4,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from binheft.ledger.combine import LABELS
+from binheft.ledger.combine import LABELS, rows_with_equal_owners
 from binheft.ledger.snapshot_file import ColumnReader, ColumnWriter, Json, damaged, field, items
 from binheft.ledger.snapshot_records import member_named, read_fields, write_fields
-from binheft.model.arrays import Ints, factorize, ints, sum_by
+from binheft.model.arrays import Ints, ints, sum_by
 from binheft.model.image import Kind
 from binheft.model.ledger import Aliases, Labels, Ledger
 from binheft.model.owners import Role
@@ -19,7 +19,7 @@ _TEXTS_OF_OWNERS = ("scopes", "members")
 
 
 def write_ledger(ledger: Ledger, columns: ColumnWriter) -> Json:
-    group, first = _rows_with_equal_owners(ledger)
+    group, first = rows_with_equal_owners(ledger)
     labels: Json = {}
     for view, label in sorted(ledger.labels.items()):
         codes, aliased = label.codes[first], ledger.aliases.symbol if view == "symbol" else ints()
@@ -90,25 +90,6 @@ def _write_owners(owners: Labels, codes: Ints, columns: ColumnWriter) -> Json:
     if owners.roles is not None:
         record["roles"] = _write_words(owners.roles, Role, columns)
     return record
-
-
-def _rows_with_equal_owners(ledger: Ledger) -> tuple[Ints, Ints]:
-    """A group for each row, and each group's first row. No view can tell such rows apart."""
-    key, span = ints(ledger.inferred), 2
-    # Several labels may go by one column, as those of a section do.
-    codes = {id(label.codes): label.codes for _, label in sorted(ledger.labels.items())}
-    for column in (ledger.classes, ledger.kinds, *codes.values()):
-        if (count := int(column.max(initial=0)) + 1) == 1:
-            continue
-        if span * count >= 2**63:
-            key, first = factorize(key)
-            span = len(first)
-        key, span = key * count + column, span * count
-    group, first = factorize(key)
-    # In the order of the file, neighbours are alike and no enum's numbering shows.
-    is_first = np.zeros(len(key), bool)
-    is_first[first] = True
-    return (np.cumsum(is_first) - 1)[first][group], np.flatnonzero(is_first)
 
 
 def _write_words(values: Ints, words: type[IntEnum], columns: ColumnWriter) -> Json:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from binheft.files import map_file
+from binheft.files import map_file, release
 from binheft.formats import layout
 from binheft.formats.containers import Container, Member
 from binheft.formats.layout import Section
@@ -22,6 +22,7 @@ _HEADER = 60
 _INDEXES = (b"/", b"/SYM64/", b"/<ECSYMBOLS>/", b"/<XFGHASHMAP>/", b"/<HYBRIDMAP>/")
 _LONG_NAME = re.compile(rb"(.*?)(?:/?\n|\0|$)", re.DOTALL)
 _LONGEST_NAME = 4096
+_RELEASE_EVERY = 4 << 20
 
 
 def is_thin(data: Bytes, start: int) -> bool:
@@ -54,6 +55,9 @@ def read_archive(data: Bytes, start: int, size: int, folder: Path) -> Container:
             names.append(name)
             spans.append((content, length))
             headers.append((at, content - at))
+        # The system maps the pages around each header too.
+        if at // _RELEASE_EVERY != (content + stored) // _RELEASE_EVERY:
+            release(data)
         at = content + stored
         if (at - start) % 2 and at < end:
             padding.append(at)
