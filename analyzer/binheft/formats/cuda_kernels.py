@@ -20,6 +20,8 @@ _MOST_EXPANSION, _ALWAYS_UNPACKED = 200, 64 << 20
 _CODE = b".text."
 # As `.nv.constant0.NAME` and `.nv.info.NAME`. A name has no dot of its own.
 _COMPANION = re.compile(rb"\.nv\..*\.([^.]+)", re.DOTALL)
+# With -rdc, nvcc puts this before the mangled name of a static kernel.
+_STATIC_PREFIX = re.compile(rb"\A__nv_static_\d+__\w+?_(?=_Z)")
 _PTX_FUNCTION = re.compile(
     rb"^(?:\.(?:visible|weak|extern)[ \t]+){0,2}\.(?:entry|func)\s*(?:\([^()]{0,400}\)\s*)?([\w$]+)",
     re.MULTILINE,
@@ -61,7 +63,10 @@ def _kernels(member: Member) -> list[Kernel] | None:
     if sum(sizes) > len(content):
         return None
     shares = shared_out(member.stored or 0, [*sizes, len(content) - sum(sizes)]).tolist()
-    return [kernel._replace(size=share) for kernel, share in zip(kernels, shares, strict=False)]
+    return [
+        Kernel(_STATIC_PREFIX.sub(b"", kernel.name), share, kernel.checksum)
+        for kernel, share in zip(kernels, shares, strict=False)
+    ]
 
 
 def _of_cubin(content: bytes) -> list[Kernel]:

@@ -45,7 +45,7 @@ def _architectures(image: Image, containers: list[Container]) -> Finding:
     stored = sum(code.stored for code in codes)
     return Finding(
         "gpu-architectures",
-        "What each GPU architecture adds to the download",
+        "GPU code, and what each architecture adds to the download",
         sum(item.bytes for item in items),
         stored,
         stored,

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from binheft.formats.cuda import GPU_SECTIONS
+from binheft.formats.cuda_names import without_build_ids
 from binheft.ledger.combine import combined
 from binheft.ledger.download import paired_downloads
 from binheft.ledger.layers import SYMBOL_KINDS
@@ -28,6 +29,8 @@ _NOT_OPENED_BEFORE = re.compile(
 def comparable(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[str]]:
     """Both, less the differences that no change made; and what could not be compared."""
     notes: list[str] = []
+    if before.delivery.gpu or after.delivery.gpu:
+        before, after = without_build_ids(before), without_build_ids(after)
     if before.account < after.account:
         before, after, notes = _in_one_account(before, after)
     elif before.account > after.account:

@@ -178,6 +178,8 @@ def _headline(result: SizeResult) -> str:
     deflated = f" Deflated, it is {size['download']} to download." if download else ""
     if not holds_objects:
         return f"{name} is an archive of {size['file']} that holds no object file.{deflated}"
+    if result.format == Format.CUDA:
+        return f"{name} is {size['file']} of GPU code.{deflated}"
     if result.firmware:
         return f"{name} {what} takes {whole}.{fullest_region(result.firmware)}{deflated}"
     return f"{name} {what} is {whole}.{deflated} It has {contents}."
