@@ -17,10 +17,11 @@ jobs:
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0
+          submodules: recursive
           persist-credentials: false
       # Replace OWNER and COMMIT with where you get binheft from.
       - uses: OWNER/binheft@COMMIT
         with:
           build: |
-            cmake -S . -B build -DCMAKE_BUILD_TYPE=RelWithDebInfo
-            cmake --build build --parallel
+            cmake -S . -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS=-g -DCMAKE_CXX_FLAGS=-g
+            cmake --build build --config Release --parallel

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -20,6 +21,7 @@ from tests.tools import ROOT, run
 
 EXAMPLES = ROOT / "examples" / "ci"
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+GITLAB = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())["size"]
 CMAKE = """cmake_minimum_required(VERSION 3.16)
 project(foo C)
 file(GLOB sources *.c)
@@ -91,7 +93,6 @@ class Job:
         inputs = defaults | steps_of("github-size.yml")[-1]["with"] | inputs
         self.values = {f"inputs.{name}": value for name, value in inputs.items()}
         self.values["github.event_name"] = event
-        self.values["hashFiles(inputs.config)"] = git("hash-object", inputs["config"])
         self.ran, self.log, self.status = [], "", 0
         for step in ACTION["runs"]["steps"]:
             if not self.status and self._applies(step):
@@ -200,6 +201,11 @@ def test_the_action_does_not_pass_what_it_could_not_measure(pull_request, tmp_pa
     configure(budget("build/libfoo.so", "section:.nothing", max=1))
     commit("Misname a section")
     job = Job(tmp_path, "pull_request", build=build)
+    assert job.status == 2 and "has no section" in (job.artifact[1] / "report.md").read_text()
+
+    configure("[[budgets]]")
+    commit("Misname a table")
+    job = Job(tmp_path, "pull_request", build=build)
     assert job.status == 2 and "could not measure" in (job.artifact[1] / "report.md").read_text()
 
     # If git cannot come back from the base, the base must not be measured as the change.
@@ -230,18 +236,98 @@ def test_the_comment_is_posted_once_and_then_updated(pull_request, tmp_path):
     assert calls("an older commit", []) == ""
 
 
-def test_the_gitlab_job_fails_a_merge_request_with_the_cause(pull_request):
-    job = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())["size"]
-    done = shell(
-        "\n".join(job["before_script"] + job["script"]),
+def merge_request(**variables):
+    return shell(
+        "\n".join(GITLAB["before_script"] + GITLAB["script"]),
         CI_COMMIT_SHA=git("rev-parse", "HEAD"),
         CI_MERGE_REQUEST_DIFF_BASE_SHA=git("rev-parse", "main"),
         CI_MERGE_REQUEST_TARGET_BRANCH_SHA="",
-        **job["variables"],
+        **GITLAB["variables"] | variables,
     )
+
+
+def test_the_gitlab_job_fails_a_merge_request_with_the_cause(pull_request):
+    job, done = GITLAB, merge_request()
     assert done.returncode == 1, done.stderr
     reports = job["artifacts"]["reports"]
     failure = ElementTree.parse(reports["junit"]).find(".//failure")
     assert "lookup_table in table.c" in failure.get("message")
     assert f'metric="rodata"}} {TABLE}\n' in Path(reports["metrics"]).read_text()
     assert "lookup_table" in Path(job["artifacts"]["paths"][0]).read_text()
+
+
+@pytest.fixture(params=["GitHub", "GitLab"])
+def verdict(request, pull_request, tmp_path):
+    """The status and the JUnit message of a change, on a main branch that has the table."""
+    git("branch", "--force", "main")
+
+    def run_job(build):
+        if request.param == "GitLab":
+            status, junit = merge_request(BUILD=build).returncode, "size.xml"
+        else:
+            job = Job(tmp_path, "pull_request", build=build, base="main")
+            status, junit = job.status, job.artifact[1] / "junit.xml"
+        return status, "".join(ElementTree.parse(junit).getroot().itertext())
+
+    return run_job
+
+
+def test_growth_in_a_submodule_fails(verdict, tmp_path, monkeypatch):
+    for name, text in {"COUNT": "1", "KEY_0": "protocol.file.allow", "VALUE_0": "always"}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", text)
+    git("init", "--quiet", tmp_path / "inner")
+    with chdir(tmp_path / "inner"):
+        for size in (10, 50000):
+            Path("dep.c").write_text(f"const char vendored[{size}] = {{1}};")
+            commit("Resize")
+    git("submodule", "--quiet", "add", tmp_path / "inner", "dep")
+    git("-C", "dep", "checkout", "--quiet", "HEAD^")
+    git("branch", "--force", "main", commit("Use it"))
+    git("-C", "dep", "checkout", "--quiet", "-")
+    commit("Update it")
+    status, text = verdict("mkdir -p build; gcc -g -shared *.c dep/*.c -o build/libfoo.so")
+    assert status == 1 and "vendored" in text
+
+
+def test_the_only_library_is_renamed(verdict):
+    Path("name").write_text("libfoo.so")
+    git("branch", "--force", "main", commit("Name it"))
+    Path("name").write_text("libbar.so")
+    configure(budget("build/libbar.so", "rodata", max_growth="16k"))
+    commit("Rename it")
+    assert verdict("mkdir -p build; gcc -shared *.c -o build/$(cat name)")[0] == 0
+
+
+def test_the_only_library_is_added(verdict):
+    Path("new.c").write_text(LOOKUP)
+    commit("Add it")
+    status, text = verdict("mkdir -p build; gcc -g -shared new.c -o build/libfoo.so")
+    assert status == 1 and "lookup_table" in text
+
+
+def test_what_the_base_built_is_not_measured_as_the_change(verdict):
+    Path("flags").write_text("-DN=1")
+    Path("Makefile").write_text("build/libfoo.so: n.c\n\tcc -shared @flags n.c -o $@\n")
+    Path("n.c").write_text("const char sized[N] = {1};")
+    git("branch", "--force", "main", commit("Use make"))
+    Path("flags").write_text("-DN=50000")
+    commit("Change a flag")
+    assert verdict("mkdir -p build; make")[0] == 1
+
+
+def test_a_baseline_that_was_built_another_way_is_not_used(pull_request, tmp_path, monkeypatch):
+    build = "mkdir -p build; gcc $EXTRA -shared *.c -o build/libfoo.so"
+    assert Job(tmp_path, "push", build=build).status == 0
+    commit("Go on")
+
+    def builds_the_base(build=build, **variables):
+        with monkeypatch.context() as changed:
+            for name, value in variables.items():
+                changed.setenv(name, value)
+            return "Build the base commit" in Job(tmp_path, "pull_request", build=build).ran
+
+    assert not builds_the_base(UNRELATED="1")
+    assert builds_the_base(ImageVersion="2") and builds_the_base(EXTRA="-O2")
+    assert builds_the_base(build + " -Os")
+    shutil.copy(shutil.which("echo"), tmp_path / "bin" / "chip-none-gcc")
+    assert builds_the_base()
