@@ -39,6 +39,17 @@ def report(*words: str | Path) -> dict[str, Any]:
     return document
 
 
+def unknown(*words: str | Path) -> str:
+    """What the first rule without evidence lacks. It must be in the report and on stderr."""
+    status, out, err = cli("gate", *words, "--format", "json")
+    document = json.loads(out)
+    assert (status, document["verdict"]) == (2, "unknown"), out
+    checks = [*document["budgets"], *document["forbidden"]]
+    reason = next(own["missing"] for own in checks if own["status"] == "unknown")
+    assert reason in err
+    return reason
+
+
 def refused(*words: str | Path) -> str:
     status, out, err = cli(*words)
     assert (status, out, len(err.splitlines())) == (2, "", 1), (out, err)

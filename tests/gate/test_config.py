@@ -61,9 +61,10 @@ def test_a_version_1_config_keeps_its_meaning():
 
 def test_the_version_1_config_has_every_key():
     tables = tomllib.loads(VERSION_1.read_text())
-    assert set(tables["gate"]) == set(rules._GATE_KEYS)
-    assert set().union(*tables["budget"]) == set(rules._BUDGET_KEYS)
-    assert set().union(*tables["forbid"]) == set(rules._BAN_KEYS)
+    later = {"regions", "capacity", "alignment_below"}
+    assert set(tables["gate"]) == set(rules._GATE_KEYS) - later
+    assert set().union(*tables["budget"]) == set(rules._BUDGET_KEYS) - later - {"headroom"}
+    assert set().union(*tables["forbid"]) == set(rules._BAN_KEYS) - later
 
 
 def test_sizes_read_as_their_author_meant(pair):
@@ -154,7 +155,10 @@ def test_init_passes_today_and_replaces_nothing(pair):
     written = Path("binheft.toml").read_text()
     assert written.startswith("# ")
     checks = report("gate")["budgets"]
-    assert [(own["metric"], own["delta"]) for own in checks] == [("global_data", 0), ("code", 0)]
+    assert {own["metric"]: own["delta"] for own in checks} == dict.fromkeys(
+        ("global_data", "code", "stripped"), 0
+    )
+    assert report("gate", "--update")["limits"] == []
     assert "has budgets already" in refused("init", NEW)
     assert Path("binheft.toml").read_text() == written
 
@@ -173,7 +177,8 @@ def test_init_adds_to_pyproject_and_follows_a_wheel_to_its_next_version(pair):
     assert after.startswith(before) and after.count("\n") == after.count("\r\n")
     old.unlink()
     wheel("1.1", NEW)
-    assert report("gate")["budgets"][0]["symbols"][0]["name"] == "lookup_table"
+    download, data, *_ = report("gate")["budgets"]
+    assert (download["metric"], data["symbols"][0]["name"]) == ("download", "lookup_table")
 
 
 @pytest.mark.parametrize("table", ["", "tool.binheft."])
@@ -223,3 +228,42 @@ def test_update_from_some_of_the_files_loses_nothing():
     Path("build/libb.so").write_text("broken")
     refused("gate", "--update")
     assert [file.read_bytes() for file in files] == before
+
+
+def test_update_of_a_budget_without_a_path_keeps_the_files_that_were_not_given():
+    with_table("a.so", 1000)
+    with_table("b.so", 9000)
+    configure('[gate]\nbaseline = "base.binheft"\n[[budget]]\nmetric = "rodata"\nmax = "20k"')
+    cli("snapshot", "a.so", "b.so", "--output=base.binheft")
+    kept = report("gate", "--update", "a.so")
+    assert (kept["limits"], kept["baseline"]) == ([], None) and "b.so" in kept["notes"][-1]
+    Path("b.so").unlink()
+    assert report("gate", "--update", "a.so")["notes"] == ["No longer in the baseline: b.so."]
+
+
+def test_update_names_what_leaves_the_baseline():
+    with_table("dist/liba.so", 1000)
+    with_table("dist/libb.so", 9000)
+    with_table("libc.so", 10)
+    cli("init", "dist", "libc.so")
+    Path("dist/libb.so").unlink()
+    run("strip", "libc.so")
+    notes = " ".join(report("gate", "--update")["notes"])
+    assert "No longer in the baseline: dist/libb.so" in notes and "libc.so shows fewer" in notes
+
+
+@pytest.mark.parametrize("size", [7 << 10, 300 << 10, 30 << 20])
+def test_init_scales_its_limits_to_the_library(size):
+    limits = report("init", with_table("libfoo.so", size))["limits"]
+    data = {own["limit"]: own["after"] for own in limits if own["metric"] == "global_data"}
+    assert size + data["max_growth"] < data["max"] < size * 1.75
+    assert size / 1000 <= data["max_growth"] <= size / 7
+
+
+def test_init_watches_the_unwind_tables_and_not_the_debug_information():
+    source = "".join(f"int f{n}(void) {{ return {n}; }}" for n in range(600))
+    cli("init", library("libfoo.so", "-fno-asynchronous-unwind-tables", a_c=source))
+    library("libfoo.so", "-g -fno-asynchronous-unwind-tables", a_c=source)
+    assert report("gate")["verdict"] == "pass"
+    library("libfoo.so", "-g", a_c=source)
+    assert [own["metric"] for own in report("gate")["budgets"] if own["broken"]] == ["stripped"]

@@ -1,6 +1,8 @@
 """Each metric against a planted size or another tool."""
 
+import random
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from benchmarks.corpus import fetch
 from binheft.formats.binary import open_binary
 from binheft.gate import text_runs
+from binheft.model.image import Ranges
 from tests.gate.driver import CORE, cli, fat_library, library, refused, report, value
 from tests.tools import run
 
@@ -113,13 +116,17 @@ def test_new_exports_and_initializers_are_named_with_their_source():
 
 @pytest.mark.parametrize("chunk", [1, 5, 64, 1 << 22])
 def test_runs_of_text_are_those_of_a_regular_expression(chunk, monkeypatch):
-    data = bytes(np.random.default_rng(1).choice([0, 200, 10, 65, 66, 67, 126], 600).tolist())
-    data = b"head" + data + b"tail"
+    letters = [b"\0", b"\xc8", b"\x82", b"\n", b"A", b"B", b"~", "é".encode(), "€".encode()]
+    data = b"head" + b"".join(random.Random(1).choices(letters, k=600)) + b"tail"
     Path("a.c").write_text(f"const unsigned char data[] = {{{', '.join(map(str, data))}}};")
     run("gcc", "-c", "a.c")
     image = open_binary(Path("a.o")).images[0]
     monkeypatch.setattr(text_runs, "_CHUNK", chunk)
-    runs = text_runs.printable_runs(image)
+    cuts = np.array([0, 50, 53, 400, len(data)])
+    start = image.sections.start[image.sections.named(".rodata")[0]]
+    runs = text_runs.narrow_runs(image, Ranges(start + cuts[:-1], np.diff(cuts)))
     spans = zip(image.sections.offset_of(runs.position), runs.size, strict=True)
     found = [image.data[at : at + size].tobytes() for at, size in spans]
-    assert found == re.findall(rb"[\n -~]{4,}", data)
+    text = re.compile(rb"(?:[\n -~]|[\xc2-\xdf][\x80-\xbf]|\xe2[\x80-\xbf]{2})+")
+    expected = [own for at, end in pairwise(cuts) for own in text.findall(data[at:end])]
+    assert found == [own for own in expected if len(own) >= 4]

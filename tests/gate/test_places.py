@@ -69,8 +69,8 @@ def test_a_gate_that_passes_can_be_saved_as_a_picture(pair):
 
 
 def test_it_says_why_git_showed_no_trailers(pair):
-    cli("init", "old/libfoo.so")
-    shutil.copy("build/libfoo.so", "old/libfoo.so")
+    settings = '[gate]\nallow_waivers = true\nbaseline = "old/libfoo.so"\n'
+    configure(settings + budget("build/libfoo.so", "rodata", max_growth=0))
     assert any("not a git repository" in note for note in report("gate")["notes"])
     assert "not a git repository" in refused("gate", "--since=HEAD")
 

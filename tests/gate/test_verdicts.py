@@ -1,5 +1,6 @@
 """When the gate passes, warns and fails, and what it says then."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tests.gate.driver import (
     library,
     refused,
     report,
+    unknown,
     with_table,
 )
 from tests.tools import run
@@ -119,7 +121,7 @@ def test_a_given_file_is_checked_by_its_own_budgets_only():
     shutil.copy("x86/libfoo.so", "foo.bin")
     assert "foo.bin: no budget" in refused("gate", "foo.bin")
     configure(config + budget("x86/libfo.so", "rodata", max=1))
-    assert "did you mean 'x86/libfoo.so'?" in refused("gate", "x86/libfoo.so")
+    assert "did you mean 'x86/libfoo.so'?" in unknown("x86/libfoo.so")
 
 
 def test_a_snapshot_meets_the_same_budgets_as_its_files():
@@ -212,3 +214,52 @@ def test_a_build_is_not_silently_its_own_baseline(pair):
     growth = "--max-growth=rodata=0"
     assert "is empty" in refused("gate", NEW, "--baseline", "", growth)
     assert "is its own baseline" in report("gate", NEW, "--baseline=build", growth)["notes"][0]
+
+
+def test_a_new_library_is_growth_however_it_is_named():
+    with_table("build/libcore.so", 9000)
+    configure('[gate]\nbaseline="b.binheft"\n' + budget("build/*.so", "rodata", max_growth=100))
+    cli("snapshot", "--output=b.binheft")
+    with_table("build/libnew.so", 5000)
+    shutil.copytree("build", "elsewhere")
+    for files in ([], ["build/libnew.so"], ["elsewhere/libnew.so"], ["build"]):
+        assert report("gate", *files)["budgets"][-1]["delta"] == 5000, files
+    Path("build/libcore.so").unlink()
+    assert report("gate")["budgets"][0]["delta"] == -4000
+
+
+@pytest.mark.parametrize("baseline", ["old", "old.zip", "folder.binheft", "files.binheft"])
+@pytest.mark.parametrize("path", ["build/core/**/*.so", "build/core"])
+def test_a_deletion_elsewhere_pays_for_nothing(baseline, path):
+    for name, size in {"core/liba.so": 1000, "tests/libt.so": 9000, "libu.so": 10}.items():
+        with_table(f"old/{name}", size)
+    shutil.make_archive("old", "zip", "old")
+    cli("snapshot", "old", "--output=folder.binheft")
+    cli("snapshot", *Path("old").rglob("*.so"), "--output=files.binheft")
+    with_table("build/core/liba.so", 5000)
+    configure(budget(path, "rodata", max_growth=100, total=True))
+    assert report("gate", "--baseline", baseline)["budgets"][0]["delta"] == 4000
+
+
+def test_a_total_is_not_credited_with_a_file_that_was_only_not_given():
+    with_table("a.so", 1000)
+    with_table("b.so", 9000)
+    cli("snapshot", "a.so", "b.so", "--output=b.binheft")
+    configure('[[budget]]\nmetric = "rodata"\ntotal = true\nmax_growth = 100')
+    with_table("a.so", 5000)
+    assert report("gate", "a.so", "--baseline=b.binheft")["budgets"][0]["delta"] == 4000
+
+
+@pytest.mark.parametrize("metric", ["rodata", "global_data", "section:.rodata"])
+def test_savings_of_namesakes_cover_the_excess_as_a_relink_shows(metric):
+    dead = (
+        "static const int table[1024] = {1};"
+        '__attribute__((visibility("hidden"))) int dead_%s(int i) { return table[i]; }'
+    )
+    sources = {"core_c": 'const char *name = "core";', "one_c": dead % "one", "two_c": dead % "two"}
+    library(NEW, "-g -O0", **sources)
+    (check,) = report("gate", NEW, f"--max={metric}=1k")["budgets"]
+    (saving,) = check["savings"]
+    library(NEW, "-g -O0 " + " ".join(re.findall(r" (-[\w,-]+)", saving["fix"])), **sources)
+    (after,) = report("gate", NEW, f"--max={metric}=1k")["budgets"]
+    assert after["status"] == "pass" and check["excess"] <= saving["bytes"] == 8192

@@ -3,18 +3,16 @@
 import argparse
 import os
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from binheft.cli.output import add_output_flags, emit, progress
+from binheft.cli.output import add_output_flags, chosen_format, emit, progress
 from binheft.cli.query import add_companion_flags, companions_of
-from binheft.config import find_config
 from binheft.gate.check import run_gate
-from binheft.gate.rules import flag_bans, flag_budgets, read_rules
+from binheft.gate.rules import gather_rules
 from binheft.gate.update import update_rules
 from binheft.model.errors import BinheftError
-from binheft.model.gate import BAN_KINDS, LIMITS, GateResult, Rules
+from binheft.model.gate import BAN_KINDS, LIMITS, GateResult
 from binheft.reports.document import Document
 from binheft.reports.github import annotations
 from binheft.reports.gitlab import metrics_report
@@ -27,12 +25,15 @@ EXAMPLES = (
     "binheft gate                              # the budgets of binheft.toml",
     "binheft gate libfoo.so --max file=2MiB --forbid import=printf",
     "binheft gate libfoo.so --baseline main.binheft --max-growth rodata=2%",
+    "binheft gate firmware.elf --map firmware.map --max region:FLASH=90%",
+    "binheft gate app.apk --max download=20MB --forbid alignment-below=16k",
     "binheft gate --github --also junit=size.xml",
     "binheft gate --update",
 )
 _FORMATS = {"junit": ".xml", "gitlab": ""}
+_EXIT_CODES = {"fail": 1, "unknown": 2}
 _LIMIT_HELP = {
-    "max": "fail above this size",
+    "max": "fail above this size, or N%% of a region",
     "max_growth": "fail above this growth since the baseline, a size or N%%",
     "warn": "warn above this size",
     "warn_growth": "warn above this growth",
@@ -45,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=_named_path,
         metavar="FILE",
-        help="a binary, snapshot, directory, wheel or zip (default: the config's paths)",
+        help="a binary, snapshot, folder or package (default: the config's paths)",
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="the config to read")
     parser.add_argument(
@@ -54,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--since",
         metavar="COMMIT",
-        help="read Binary-Size trailers from the commits after this one (default: HEAD^)",
+        help="read Binary-Size trailers from the commits after this one (default: the last commit)",
     )
     parser.add_argument(
         "--update",
@@ -89,7 +90,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    rules, companions = _rules(arguments), companions_of(arguments)
+    limits = {limit: getattr(arguments, limit) for limit in LIMITS}
+    if arguments.update and (any(limits.values()) or arguments.forbid or arguments.baseline):
+        raise BinheftError("--update moves the config's limits and baseline, not those of flags")
+    rules = gather_rules(
+        arguments.config, arguments.files, limits, arguments.forbid, arguments.baseline
+    )
+    companions = companions_of(arguments)
     report = partial(progress, transient=True)
     if arguments.update:
         emit(config_page(update_rules(rules, arguments.files, companions, report)), arguments)
@@ -100,31 +107,16 @@ def run(arguments: argparse.Namespace) -> int:
         "junit": partial(junit_report, result),
         "gitlab": partial(metrics_report, result),
     }
-    for flags in (arguments, *arguments.also):
+    # On a terminal, such a report would only repeat the line below.
+    is_bare = len(result.unknown) == len(result.outcomes) and not arguments.output
+    shown = [] if is_bare and chosen_format(arguments) == "table" else [arguments]
+    for flags in (*shown, *arguments.also):
         emit(page, flags, own_formats)
     if arguments.github:
         _tell_github(result, page)
-    return 1 if result.verdict == "fail" else 0
-
-
-def _rules(arguments: argparse.Namespace) -> Rules:
-    budgets = flag_budgets({limit: getattr(arguments, limit) for limit in LIMITS})
-    bans = flag_bans(arguments.forbid)
-    if arguments.update and (budgets or bans or arguments.baseline):
-        raise BinheftError("--update moves the config's limits and baseline, not those of flags")
-    one_off = arguments.files and (budgets or bans) and not arguments.config
-    config = None if one_off else find_config(arguments.config)
-    rules = read_rules(config) if config else Rules()
-    rules = replace(
-        rules,
-        budgets=rules.budgets + budgets,
-        bans=rules.bans + bans,
-        baseline=arguments.baseline or rules.baseline,
-    )
-    if not rules.budgets and not rules.bans:
-        problem = f"{config.path}: has no budgets" if config else "no binheft.toml is here"
-        raise BinheftError(f"{problem}; run 'binheft init FILE', or give FILE --max METRIC=SIZE")
-    return rules
+    if reasons := list(dict.fromkeys(map(str, result.unknown))):
+        progress(f"binheft: {reasons[0]}" + f" (and {len(reasons) - 1} more)" * (len(reasons) > 1))
+    return _EXIT_CODES.get(result.verdict, 0)
 
 
 def _named_path(typed: str) -> Path:

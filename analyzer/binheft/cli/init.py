@@ -10,19 +10,23 @@ from binheft.reports.pages.config import config_page
 
 EXAMPLES = (
     "binheft init build/libfoo.so",
+    "binheft init firmware.elf --map firmware.map",
     "binheft init dist/*.whl --config pyproject.toml",
 )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="a binary, directory, wheel or zip"
+        "files", nargs="+", type=Path, metavar="FILE", help="a binary, folder or package"
     )
     parser.add_argument(
         "--config",
         type=Path,
         metavar="FILE",
         help="the file to write or add to (default: this folder's config, else binheft.toml)",
+    )
+    parser.add_argument(
+        "--map", type=Path, metavar="FILE", help="the linker map, which has a firmware's regions"
     )
     add_output_flags(parser)
 
@@ -32,5 +36,6 @@ def run(arguments: argparse.Namespace) -> int:
 
     existing = None if arguments.config else config_in(Path())
     config = arguments.config or (existing.path if existing else Path("binheft.toml"))
-    emit(config_page(write_starter(arguments.files, config, Companions())), arguments)
+    change = write_starter(arguments.files, config, Companions(map_file=arguments.map))
+    emit(config_page(change), arguments)
     return 0

@@ -5,16 +5,27 @@ import re
 from fractions import Fraction
 
 from binheft.model.errors import BinheftError
-from binheft.model.gate import COUNT_METRICS, Amount, is_growth
+from binheft.model.gate import COUNT_METRICS, FIRMWARE_METRICS, Amount, is_growth
 from binheft.model.units import parse_size
 
 _LONGEST_AMOUNT = 40
 
 
-def parse_limit(limit: str, metric: str, typed: object) -> Amount:
+def parse_limit(limit: str, metric: str, typed: object, has_capacity: bool = False) -> Amount:
     amount = parse_amount(typed, counted=metric in COUNT_METRICS)
-    if isinstance(amount, Fraction) and not is_growth(limit):
-        raise BinheftError(f"'{typed}' is a percentage, which only {limit}_growth can take")
+    has_capacity |= metric in FIRMWARE_METRICS or metric.startswith("region:")
+    if isinstance(amount, Fraction) and not is_growth(limit) and not has_capacity:
+        raise BinheftError(
+            f"'{typed}' is a percentage, which only {limit}_growth can take, or a budget that "
+            "has a 'capacity'"
+        )
+    return amount
+
+
+def parse_bytes(typed: object) -> int:
+    amount = parse_amount(typed)
+    if isinstance(amount, Fraction):
+        raise BinheftError(f"'{typed}' is a percentage; give a size, such as 64k")
     return amount
 
 

@@ -5,60 +5,106 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from binheft.gate.figures import require_machine_code
+from binheft.gate.amounts import parse_bytes
+from binheft.gate.evidence import require_evidence
 from binheft.gate.sources import source_name, units_of_symbols
 from binheft.gate.targets import Target
 from binheft.gate.text_runs import SHORTEST_RUN
 from binheft.ledger.demangle import display_name
-from binheft.model.arrays import distinct, sum_by
+from binheft.ledger.qualified import outline
+from binheft.model.arrays import sum_by
 from binheft.model.errors import BinheftError
-from binheft.model.gate import Ban, BanCheck, Cause
+from binheft.model.gate import Ban, BanCheck, Match
 from binheft.model.ledger import Ledger
 from binheft.model.names import Names, to_text
+from binheft.model.platforms import Architecture, Format
 from binheft.model.snapshot import Inventory
+from binheft.model.units import format_size
 
 _SHOWN = 10
 _LONGEST_WHOLE = 80
+# Each only leads to a function that is found under its own name.
+_STUBS = ("@plt", "@stub")
+# Android's larger pages are for 64-bit programs only.
+_SMALL_PAGES = (Architecture.ARM, Architecture.X86)
 
 
 def check_ban(ban: Ban, target: Target) -> BanCheck:
-    require_machine_code(target)
-    matches = [match for binary in target.members for match in _matches(ban, binary)]
+    """What is found fails on any evidence. Finding nothing passes only on all of it."""
+    if ban.kind == "alignment_below":
+        matches = _misaligned(parse_bytes(ban.name), target)
+    else:
+        matches = [match for binary in target.members for match in _matches(ban, binary)]
     if not matches:
-        _require_certainty(ban, target)
-    matches = sorted(dict.fromkeys(matches), key=lambda cause: (-(cause.bytes or 0), cause.name))
+        require_evidence(target, ban.kind)
+        for binary in target.members:
+            if reason := _blind_spot(ban, binary):
+                raise BinheftError(reason)
+    matches = sorted(dict.fromkeys(matches), key=lambda match: (-(match.bytes or 0), match.name))
     return BanCheck(target.name, ban, len(matches), tuple(matches[:_SHOWN]))
 
 
-def _require_certainty(ban: Ban, target: Target) -> None:
-    """Finding nothing is a pass only if it would have been found."""
+def _blind_spot(ban: Ban, binary: Target) -> str | None:
+    """Why this very pattern could have been missed."""
     if ban.kind == "string" and len(ban.name.replace("*", "")) < SHORTEST_RUN:
-        raise BinheftError(
+        return (
             f"'{ban.name}' is too short to tell from other data; a forbidden string needs "
             f"{SHORTEST_RUN} characters"
         )
-    for binary in target.members if ban.kind == "symbol" else ():
-        if binary.stripped:
-            raise BinheftError(
-                f"{binary.name} is stripped, so '{ban.name}' could be in it unseen; check it "
-                "before stripping, or forbid an 'import' or 'export'"
+    for own in binary.inventories:
+        linked = {"export": own.exports, "import": own.imports, "symbol": own.imports}.get(ban.kind)
+        if linked and binary.ledger.format == Format.PE and linked.startswith(b"ordinal ").any():
+            return (
+                f"{binary.name} has {'exports' if ban.kind == 'export' else 'imports'} by ordinal "
+                "alone, whose names are unknown; check the objects that it is linked from"
             )
+        if not own.thorough and _was_not_recorded(ban, binary.ledger, own):
+            return (
+                f"the snapshot of {binary.name} is too old to show whether it has '{ban.name}'; "
+                "make it again with 'binheft snapshot'"
+            )
+    return None
 
 
-def _matches(ban: Ban, binary: Target) -> list[Cause]:
+def _was_not_recorded(ban: Ban, ledger: Ledger, inventory: Inventory) -> bool:
+    is_elf, sections = ledger.format == Format.ELF, ledger.labels["section"].names
+    if ban.kind == "import":
+        # What a program imports by a copy relocation, it exports too.
+        return is_elf and any(_named(ban.name, inventory.exports))
+    in_code = is_elf and not sections.startswith(b".rodata").any()
+    in_resources = bool(sections.equals(b".rsrc").any())
+    return ban.kind == "string" and (in_code or in_resources or not ban.name.isascii())
+
+
+def _misaligned(least: int, target: Target) -> list[Match]:
+    ledgers = {own.name: own.ledger for own in target.members if own.ledger.load_alignment}
+    if not ledgers:
+        raise BinheftError(
+            f"{target.name} shows no page alignment; that needs a linked ELF file, or a snapshot "
+            "of one by this binheft"
+        )
+    return [
+        Match(f"{name}, aligned to {format_size(ledger.load_alignment)}", "", None)
+        for name, ledger in ledgers.items()
+        if ledger.load_alignment < least
+        and Architecture(ledger.architecture).family not in _SMALL_PAGES
+    ]
+
+
+def _matches(ban: Ban, binary: Target) -> list[Match]:
     if ban.kind == "string":
-        return [cause for own in binary.inventories for cause in _texts(ban.name, own)]
+        return [match for own in binary.inventories for match in _texts(ban.name, own)]
     linked = [own.exports if ban.kind == "export" else own.imports for own in binary.inventories]
     names = [name for own in linked for _, name in _named(ban.name, own)]
     if ban.kind == "import" or (ban.kind == "export" and not names):
-        return [Cause(name, "", None) for name in names]
+        return [Match(name, "", None) for name in names]
     defined = list(_defined(ban.name, binary.ledger))
-    by_name = {cause.name: cause for cause in defined}
-    found = [by_name.get(name, Cause(name, "", None)) for name in names]
+    by_name = {match.name: match for match in defined}
+    found = [by_name.get(name, Match(name, "", None)) for name in names]
     return found if ban.kind == "export" else defined + found
 
 
-def _texts(wanted: str, inventory: Inventory) -> Iterator[Cause]:
+def _texts(wanted: str, inventory: Inventory) -> Iterator[Match]:
     pattern = _compiled(f"*{wanted}*")
     anchor = max(re.split(r"[*?]", wanted), key=len)
     literals = []
@@ -76,20 +122,21 @@ def _texts(wanted: str, inventory: Inventory) -> Iterator[Cause]:
             shown = text[start : start + _LONGEST_WHOLE]
             shown = "..." * (start > 0) + shown + "..." * (start + len(shown) < len(text))
             owner = display_name(strings.owner.raw(row))
-            yield Cause(shown, "" if owner.startswith("[") else owner, int(strings.size[row]))
+            yield Match(shown, "" if owner.startswith("[") else owner, int(strings.size[row]))
 
 
-def _defined(pattern: str, ledger: Ledger) -> Iterator[Cause]:
+def _defined(pattern: str, ledger: Ledger) -> Iterator[Match]:
     symbols = ledger.labels["symbol"]
-    used = distinct(symbols.codes)
+    used = symbols.used()
+    used = used[symbols.named[used]]
     found = [(used[row], name) for row, name in _named(pattern, symbols.names.take(used))]
     found += [
         (ledger.aliases.symbol[row], name) for row, name in _named(pattern, ledger.aliases.names)
     ]
     sizes, units = sum_by(symbols.codes, ledger.vm, len(symbols.names)), units_of_symbols(ledger)
     for code, name in found:
-        if not name.startswith("["):
-            yield Cause(name, source_name(units.text(code)), int(sizes[code]) or None)
+        if not name.endswith(_STUBS):
+            yield Match(name, source_name(units.text(code)), int(sizes[code]) or None)
 
 
 def _named(pattern: str, names: Names) -> Iterator[tuple[int, str]]:
@@ -103,14 +150,16 @@ def _named(pattern: str, names: Names) -> Iterator[tuple[int, str]]:
 
 def _spellings(name: str) -> Iterator[str]:
     yield name
-    name = name.partition("@")[0].removeprefix("__imp_").replace("(anonymous namespace)::", "")
+    name = name.removeprefix("__imp_").lstrip("@").partition("@")[0]
+    name = re.sub(r"\[abi:\w+\]|\(anonymous namespace\)::|`anonymous namespace'::", "", name)
     # Compilers add `.cold`, `.constprop.0` and the like to the copies that they make.
     yield name.partition(".")[0]
-    bare = re.sub(r"\[abi:\w+\]", "", name.partition("(")[0])
-    yield bare
-    stem, bracket, arguments = bare.partition("<")
-    yield stem.rpartition(" ")[2]
-    yield stem.rpartition(" ")[2] + bracket + arguments
+    if not name.isidentifier():
+        bare, plain = name.partition("(")[0], outline(name).replace("<>", "")
+        yield from (bare, plain)
+        # With its template arguments, and then its parameters, but no return type.
+        start = max(0, bare.rfind(f" {plain.partition('::')[0]}") + 1)
+        yield from (bare[start:], name[start:])
 
 
 @cache

@@ -1,40 +1,55 @@
 """Holding a build against its rules."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 
 from binheft.build.commands import Progress, silent
 from binheft.gate.amounts import resolved
 from binheft.gate.bans import check_ban
-from binheft.gate.baseline import counterparts, differences, removed
-from binheft.gate.explain import explain, largest, savings_for
-from binheft.gate.figures import figure, require_measurable, require_name
-from binheft.gate.rules import about
+from binheft.gate.baseline import Baseline, differences
+from binheft.gate.explain import Explainer
+from binheft.gate.figures import capacity, earlier_figure, figure, regions_of, require_name
 from binheft.gate.running import Runnable, Runner, name_of
-from binheft.gate.targets import Build, Selection, Target, select
-from binheft.gate.waivers import TRAILER, obstacle, read_waivers
+from binheft.gate.selection import select, wants_download
+from binheft.gate.targets import Build, Target
+from binheft.gate.waivers import waivers_for
 from binheft.ledger.load import shared_with
-from binheft.model.errors import BinheftError, suggestion
+from binheft.model.errors import BinheftError
 from binheft.model.gate import (
     LIMITS,
     RUN_METRICS,
+    Ban,
     Budget,
     Check,
-    Explanation,
     GateResult,
+    Outcome,
+    Rule,
     Rules,
+    Unknown,
     Waiver,
     is_growth,
 )
 from binheft.model.memory import RESIDENT_METRICS, SMALLEST_RESIDENT_CHANGE
-from binheft.model.savings import Finding
+from binheft.model.regions import Region
 from binheft.model.size import Companions
 from binheft.model.snapshot import Interval
 
 _NO_COMPANIONS = Companions()
 # In a large package every library may break a budget, and explaining one takes a while.
 _MOST_EXPLAINED = 20
+
+
+@dataclass
+class Measured:
+    """A check, with the two sides that it is of."""
+
+    budget: Budget
+    check: Check
+    subjects: Sequence[Runnable]
+    earlier: Sequence[Target]
 
 
 def run_gate(
@@ -44,66 +59,48 @@ def run_gate(
     since: str | None = None,
     progress: Progress = silent,
 ) -> GateResult:
-    _require_baseline(rules)
+    baseline = str(rules.baseline) if rules.baseline else None
     with_strings = any(budget.metric == "doc_strings" for budget in rules.budgets)
     with_strings |= any(ban.kind == "string" for ban in rules.bans)
-    selection = select(rules, files, companions, with_strings)
-    gate = Gate(selection, Runner(rules, progress))
-    if rules.baseline:
-        gate.load_baseline(rules.baseline, shared_with(rules.baseline, companions), with_strings)
-    found = [
-        (budget, check, subjects)
-        for budget in rules.budgets
-        for check, subjects in gate.check(budget)
-    ]
-    checks = [check for _, check, _ in found]
-    notes = gate.notes
-
+    try:
+        gate = Gate(rules, files, companions, with_strings, progress)
+        if rules.baseline and not any(budget.limits_growth for budget in rules.budgets):
+            gate.require_baseline()
+    except BinheftError as error:
+        every: list[Rule] = [*rules.budgets, *rules.bans]
+        unknown = [Unknown(_subject(rule, files), rule, str(error), True) for rule in every]
+        return GateResult(tuple(unknown), (), baseline, ())
+    found = [own for budget in rules.budgets for own in gate.check(budget)]
+    broken = [own for own in found if isinstance(own, Measured) and own.check.broken]
     waivers: tuple[Waiver, ...] = ()
-    if rules.config and any(check.broken == "max_growth" for check in checks):
-        waivers = _waivers(rules, since, notes)
-    if waivers:
-        checks = [
-            replace(own, status="waived") if own.broken == "max_growth" else own for own in checks
-        ]
-    gravest = sorted(range(len(checks)), key=lambda index: checks[index].status != "fail")
-    for index in [index for index in gravest if checks[index].broken][:_MOST_EXPLAINED]:
-        checks[index] = replace(checks[index], explanation=gate.explain(*found[index]))
-
-    bans = []
-    for ban in rules.bans:
-        with about(ban.where):
-            bans += [check_ban(ban, target) for target in selection.targets.get(ban, [])]
-    notes += gate.runner.notes
-    notes += [
-        f"{rule.where} needs files that were not given, and was not checked."
-        for rule in selection.skipped
-    ]
-    baseline = str(rules.baseline) if rules.baseline else None
-    return GateResult(tuple(checks), tuple(bans), waivers, baseline, tuple(dict.fromkeys(notes)))
+    if rules.config and (grown := [own for own in broken if own.check.broken == "max_growth"]):
+        waivers, notes = waivers_for(rules, since)
+        gate.notes += notes
+        for own in grown if waivers else ():
+            own.check = replace(own.check, status="waived")
+    explainer = Explainer(gate.runner, gate.notes)
+    for own in sorted(broken, key=lambda own: own.check.status != "fail")[:_MOST_EXPLAINED]:
+        regions = gate.regions(own.budget)
+        explanation = explainer.explain(own.check, own.subjects, own.earlier, regions)
+        own.check = replace(own.check, explanation=explanation)
+    if len(broken) > _MOST_EXPLAINED:
+        gate.notes.append(f"Causes are given for the first {_MOST_EXPLAINED} broken budgets only.")
+    outcomes: list[Outcome] = [own.check if isinstance(own, Measured) else own for own in found]
+    outcomes += [own for ban in rules.bans for own in gate.search(ban)]
+    return GateResult(tuple(outcomes), waivers, baseline, gate.all_notes())
 
 
-def _waivers(rules: Rules, since: str | None, notes: list[str]) -> tuple[Waiver, ...]:
-    if reason := obstacle(rules.root):
-        if since is not None:
-            raise BinheftError(f"--since {since}: {reason}")
-        notes += [f"No {TRAILER} trailer could be read: {reason}"] * rules.allow_waivers
-        return ()
-    waivers = read_waivers(rules.root, since)
-    if waivers and not rules.allow_waivers:
-        notes.append(f"A commit has a {TRAILER} trailer, but [gate] does not set allow_waivers.")
-    elif rules.allow_waivers and not waivers:
-        notes.append(
-            f"If the growth is meant, end a commit message with a blank line and "
-            f"'{TRAILER}: <reason>'."
-        )
-    return waivers if rules.allow_waivers else ()
+def require_known(result: GateResult) -> None:
+    if result.unknown:
+        raise BinheftError(str(result.unknown[0]))
 
 
-def judged(budget: Budget, subject: str, now: Interval, before: Interval | None) -> Check:
+def judged(
+    budget: Budget, subject: str, now: Interval, before: Interval | None, room: int | None = None
+) -> Check:
     """A limit is broken only when the whole of the interval is past it."""
     limits = {
-        key: resolved(budget.limits[key], before.median if before else 0)
+        key: resolved(budget.limits[key], before.median if before and is_growth(key) else room or 0)
         for key in LIMITS
         if key in budget.limits and (before or not is_growth(key))
     }
@@ -124,114 +121,166 @@ def judged(budget: Budget, subject: str, now: Interval, before: Interval | None)
         limits,
         "pass" if broken is None else "fail" if broken.startswith("max") else "warn",
         broken,
+        room,
     )
 
 
-@dataclass
 class Gate:
-    selection: Selection
-    runner: Runner
-    baseline: Build | None = None
-    pairs: dict[Target, Target] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    findings: dict[Target, list[Finding]] = field(default_factory=dict)
+    """Today's files, and the baseline's once a budget asks for them."""
 
-    def load_baseline(self, path: Path, companions: Companions, with_strings: bool) -> None:
-        self.baseline = Build()
-        self.baseline.add(path, companions, with_strings)
-        targets = [own for found in self.selection.targets.values() for own in found]
-        self.pairs = counterparts(targets, self.baseline)
-        self.notes += [note for pair in self.pairs.items() for note in differences(*pair)]
+    def __init__(
+        self,
+        rules: Rules,
+        files: Sequence[Path],
+        companions: Companions,
+        with_strings: bool,
+        progress: Progress,
+    ) -> None:
+        self.rules, self._companions, self._with_strings = rules, companions, with_strings
+        self.selection = select(rules, files, companions, with_strings)
+        self.runner = Runner(rules, progress)
+        self.notes: list[str] = []
 
-    def check(self, budget: Budget) -> list[tuple[Check, Sequence[Runnable]]]:
-        """A check for each subject of the budget, with what it measured."""
-        if not budget.command and budget not in self.selection.targets:
-            return []
-        with about(budget.where):
-            return [
-                (self._check(budget, name, subjects), subjects)
-                for name, subjects in self._subjects(budget)
-            ]
+    def check(self, budget: Budget, with_baseline: bool = True) -> Iterator[Measured | Unknown]:
+        """One for each subject of the budget."""
+        yield from self._lacking(budget)
+        for name, subjects in self._subjects(budget):
+            try:
+                yield self._measure(budget, name, subjects, with_baseline)
+            except BinheftError as error:
+                yield Unknown(name, budget, str(error))
 
-    def explain(self, budget: Budget, check: Check, subjects: Sequence[Runnable]) -> Explanation:
-        if check.metric in RUN_METRICS:
-            return Explanation(symbols=largest(self.runner.largest(subjects[0], check.metric)))
-        targets = [own for own in subjects if isinstance(own, Target)]
-        old = self._old(budget, targets)
-        found = explain(check.metric, targets, old if (check.delta or 0) > 0 else [])
-        # What a name is unknown for is worth saying only beside that name.
-        if not all(cause.source for cause in found.symbols[:1] if cause.bytes):
-            self.notes += [note for target in targets for note in target.ledger.notes]
-        return replace(
-            found, savings=savings_for(check.metric, targets, check.excess, self.findings)
-        )
+    def search(self, ban: Ban) -> Iterator[Outcome]:
+        yield from self._lacking(ban)
+        for target in self.selection.targets.get(ban, []):
+            try:
+                yield check_ban(ban, target)
+            except BinheftError as error:
+                yield Unknown(target.name, ban, str(error))
+
+    def regions(self, budget: Budget) -> tuple[Region, ...]:
+        return (*self.rules.regions, *budget.regions)
+
+    def require_baseline(self) -> Baseline:
+        if isinstance(self.baseline, BinheftError):
+            raise self.baseline
+        return self.baseline
+
+    def all_notes(self) -> tuple[str, ...]:
+        selection = self.selection
+        left_out = [
+            f"{target.name}: {note}"
+            for target in selection.build.targets
+            for note in target.artifact.notes
+        ]
+        unchecked = [
+            f"{rule.where} needs files that were not given, and was not checked."
+            for rule in selection.skipped
+        ]
+        return tuple(dict.fromkeys([*self.notes, *left_out, *self.runner.notes, *unchecked]))
+
+    @cached_property
+    def baseline(self) -> Baseline | BinheftError:
+        """Or why there is none."""
+        if (path := self.rules.baseline) is None:
+            return BinheftError(
+                "growth needs a baseline; give --baseline FILE, or 'baseline' in [gate]"
+            )
+        if not path.exists():
+            return BinheftError(
+                f"{path}: the baseline is missing; make it from the earlier build with "
+                f"'binheft snapshot --output {path}'"
+            )
+        build, companions = Build(), shared_with(path, self._companions)
+        try:
+            build.add(path, companions, self._with_strings, wants_download(self.rules))
+        except BinheftError as error:
+            return error
+        return Baseline(build, self.selection, self.rules)
+
+    def _lacking(self, rule: Rule) -> list[Unknown]:
+        reasons = self.selection.lacking.get(rule, [])
+        return [Unknown(_subject(rule), rule, reason) for reason in reasons]
 
     def _subjects(self, budget: Budget) -> Iterator[tuple[str, Sequence[Runnable]]]:
+        targets = self.selection.targets.get(budget, [])
         if budget.command:
             yield name_of(budget.command), [budget.command]
-            return
-        targets = self.selection.targets[budget]
-        for target in targets:
-            require_measurable(target, budget.metric)
-            if budget.metric == "file":
-                self.notes += [f"{target.name}: {note}" for note in target.artifact.notes]
-        require_name(budget.metric, [*targets, *self._old(budget, targets)])
-        # A new library beside known ones is growth, but a baseline with none is the wrong one.
-        if self.baseline and budget.limits_growth and not self.pairs:
-            names = [own.name for target in self.baseline.targets for own in target.members]
-            hint = suggestion(targets[0].name, names) if names else "it holds no binary"
-            raise BinheftError(f"the baseline has nothing like {targets[0].name}; {hint}")
-        if budget.total:
-            yield ", ".join(budget.patterns or [target.name for target in targets]), targets
-        else:
+        elif not budget.total:
             yield from ((target.name, [target]) for target in targets)
+        elif targets and budget not in self.selection.lacking:
+            yield ", ".join(budget.patterns or [target.name for target in targets]), targets
 
-    def _check(self, budget: Budget, name: str, subjects: Sequence[Runnable]) -> Check:
+    def _measure(
+        self, budget: Budget, name: str, subjects: Sequence[Runnable], with_baseline: bool
+    ) -> Measured:
         build = self.selection.build
-        now = self._figure(budget.metric, subjects, None if build.is_live else build)
-        check = judged(budget, name, now, self._earlier(budget, subjects))
+        targets = [own for own in subjects if isinstance(own, Target)]
+        if budget.metric in RUN_METRICS:
+            now = self.runner.interval(subjects[0], budget.metric, None if build.is_live else build)
+        else:
+            now = _exactly(sum(figure(own, budget.metric, self.regions(budget)) for own in targets))
+        before, earlier = self._before(budget, targets) if with_baseline else (None, [])
+        known = list(self.selection.targets.get(budget, []))
+        if self.rules.baseline and isinstance(self.baseline, Baseline):
+            known += [*earlier, *filter(None, map(self.baseline.pairs.get, known))]
+        require_name(budget.metric, known)
+        check = judged(budget, name, now, before, self._capacity(budget, targets))
+        if not check.broken and (reason := self.runner.doubt(subjects[0], budget.metric)):
+            raise BinheftError(f"{budget.metric} of {name} may be higher than was seen: {reason}")
         if not check.broken and any(replace(check, broken=key).excess > 0 for key in check.limits):
             self.notes.append(f"{budget.metric} of {name} is past a limit by less than the noise.")
-        return check
+        return Measured(budget, check, subjects, earlier)
 
-    def _earlier(self, budget: Budget, subjects: Sequence[Runnable]) -> Interval | None:
-        if self.baseline is None or (budget.metric in RUN_METRICS and not budget.limits_growth):
-            return None
-        new = [own for own in subjects if isinstance(own, Target) and own not in self.pairs]
-        if new and not budget.limits_growth:
-            return None
-        self.notes += [f"{own.name} is not in the baseline, so all of it is growth." for own in new]
-        old = subjects if budget.command else self._old(budget, subjects)
+    def _before(
+        self, budget: Budget, targets: Sequence[Target]
+    ) -> tuple[Interval | None, list[Target]]:
+        """A budget that does not limit growth shows the earlier figure only where there is one."""
+        if budget.limits_growth:
+            return self._earlier(budget, targets)
         try:
-            return self._figure(budget.metric, old, self.baseline)
+            is_paired = all(own in self.require_baseline().pairs for own in targets)
+            if is_paired and budget.metric not in RUN_METRICS:
+                return self._earlier(budget, targets)
+        except BinheftError:
+            pass
+        return None, []
+
+    def _earlier(self, budget: Budget, targets: Sequence[Target]) -> tuple[Interval, list[Target]]:
+        baseline = self.require_baseline()
+        earlier = baseline.earlier(budget, targets) if targets else []
+        for own in targets:
+            if own in baseline.pairs:
+                self.notes += differences(own, baseline.pairs[own])
+            else:
+                self.notes.append(f"{own.name} is not in the baseline, so all of it is growth.")
+        try:
+            if budget.metric not in RUN_METRICS:
+                regions = regions_of(targets, self.regions(budget))
+                return _exactly(earlier_figure(earlier, targets, budget.metric, regions)), earlier
+            if not (subjects := [budget.command] if budget.command else earlier):
+                return _exactly(0), earlier
+            return self.runner.interval(subjects[0], budget.metric, baseline.build), earlier
         except BinheftError as error:
-            if budget.limits_growth:
-                raise BinheftError(f"in the baseline, {error}", error.detail) from error
-            return None
+            raise BinheftError(f"in the baseline, {error}", error.detail) from error
 
-    def _old(self, budget: Budget, subjects: Sequence[Runnable]) -> list[Target]:
-        """Their counterparts. A total was also made of the files that have since gone."""
-        old = [self.pairs[own] for own in subjects if isinstance(own, Target) and own in self.pairs]
-        if budget.total and self.baseline:
-            old += removed(budget.patterns, self.baseline, self.pairs)
-        return old
-
-    def _figure(self, metric: str, subjects: Sequence[Runnable], records: Build | None) -> Interval:
-        if metric in RUN_METRICS and subjects:
-            return self.runner.interval(subjects[0], metric, records)
-        total = sum(figure(own, metric) for own in subjects if isinstance(own, Target))
-        return Interval(total, total, total)
-
-
-def _require_baseline(rules: Rules) -> None:
-    if rules.baseline and not rules.baseline.exists():
-        raise BinheftError(
-            f"{rules.baseline}: the baseline is missing; make it from the earlier build with "
-            f"'binheft snapshot --output {rules.baseline}'"
-        )
-    for budget in rules.budgets:
-        if budget.limits_growth and not rules.baseline:
+    def _capacity(self, budget: Budget, targets: Sequence[Target]) -> int | None:
+        rooms = [capacity(own, budget.metric, self.regions(budget)) for own in targets]
+        room = budget.capacity or (rooms[0] if len(set(rooms)) == 1 else None)
+        shares = [key for key, own in budget.limits.items() if isinstance(own, Fraction)]
+        if room is None and not all(map(is_growth, shares)):
             raise BinheftError(
-                f"{budget.where}: growth needs a baseline; give --baseline FILE, or 'baseline' "
-                "in [gate]"
+                f"a percentage needs the capacity of {budget.metric}; give the map that GNU ld "
+                "wrote, or 'regions' or 'capacity' in the config"
             )
+        return room
+
+
+def _exactly(value: int) -> Interval:
+    return Interval(value, value, value)
+
+
+def _subject(rule: Rule, files: Sequence[Path] = ()) -> str:
+    if isinstance(rule, Budget) and rule.command:
+        return name_of(rule.command)
+    return ", ".join(rule.patterns or [file.as_posix() for file in files])

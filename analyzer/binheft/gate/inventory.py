@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from binheft.formats.magic import IR_ADVICE
 from binheft.gate.text_runs import narrow_runs, wide_runs
 from binheft.insights.literals import string_table
 from binheft.ledger.analysis import Analysis
@@ -21,10 +20,10 @@ from binheft.model.arrays import (
     spread,
 )
 from binheft.model.image import Kind, Ranges
-from binheft.model.ledger import Labels
+from binheft.model.ledger import Labels, Lack
 from binheft.model.names import Names
 from binheft.model.platforms import Architecture, Format
-from binheft.model.sections import Class
+from binheft.model.sections import Class, SectionFlag
 from binheft.model.snapshot import Inventory, Strings
 from binheft.model.symbols import SymbolFlag
 
@@ -37,8 +36,7 @@ def inventory_of(analysis: Analysis, with_strings: bool) -> Inventory:
     return Inventory(
         architecture=image.architecture,
         stripped=analysis.lacks_symbols,
-        opaque=any(IR_ADVICE in note for note in image.notes)
-        or bool(image.sections.label.equals(b"[nested archive]").any()),
+        opaque=bool(analysis.ledger.lacks & (Lack.MACHINE_CODE | Lack.NESTED_ARCHIVES)),
         exports=_each_once(symbols.name.take(symbols.has(SymbolFlag.EXPORTED))),
         imports=_each_once(_imports(analysis)),
         initializers=_initializers(analysis),
@@ -111,7 +109,7 @@ def _may_hold_text(analysis: Analysis) -> Ranges:
     image, sections, ranges = analysis.image, analysis.image.sections, analysis.attribution
     whole = sections.of_class(Class.RODATA, Class.DATA, Class.TLS)
     whole |= (
-        sections.of_class(Class.OTHER) & (sections.vm_size > 0) & ~sections.name.startswith(b"[")
+        sections.of_class(Class.OTHER) & (sections.vm_size > 0) & ~sections.has(SectionFlag.MADE_UP)
     )
     # Arm code keeps short strings in the functions that use them.
     if Architecture(image.architecture).family == Architecture.ARM:

@@ -2,40 +2,47 @@
 
 import glob
 import os
+import posixpath
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from itertools import takewhile
+from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
 from binheft.model.errors import BinheftError, suggestion
-from binheft.model.gate import Ban, Budget
+from binheft.model.gate import Rule
 
 _MOST_NEIGHBOURS = 2000
 
 
-def files_of(rule: Budget | Ban, root: Path) -> list[Path]:
+def files_of(rule: Rule, root: Path) -> list[Path]:
     files = []
     for pattern in rule.patterns:
         if not (found := expand(pattern, root)):
-            hint = _nearest_file(pattern, root)
-            raise BinheftError(f"{rule.where}: '{pattern}' matches nothing; {hint}")
+            raise BinheftError(f"{rule.where}: {no_match(pattern, root)}")
         files += found
     return files
+
+
+def no_match(pattern: str, root: Path) -> str:
+    return f"'{pattern}' matches nothing; {_nearest_file(pattern, root)}"
 
 
 def expand(pattern: str, root: Path) -> list[Path]:
     if (root / pattern).exists():
         return [root / pattern]
-    found = [root / name for name in sorted(glob.glob(pattern, root_dir=root, recursive=True))]
     # `build/**` is one package, and not each folder and file under it.
-    return found[:1] if pattern.rstrip("/").endswith("**") else found
+    if pattern.rstrip("/").rpartition("/")[2] == "**":
+        return expand(pattern.rstrip("/").removesuffix("**"), root)
+    return [root / name for name in sorted(glob.glob(pattern, root_dir=root, recursive=True))]
 
 
 def relative_path(file: Path, root: Path) -> Path:
     """Links on the way to `root` are followed, and those inside it kept, as `build` may be one."""
     file, root = Path(os.path.abspath(file)), root.resolve()
-    inside = (file.relative_to(up) for up in reversed(file.parents) if up.resolve() == root)
-    return next(inside, Path(os.path.relpath(file, root)))
+    for up in reversed(file.parents):
+        if up.resolve() == root:
+            return file.relative_to(up)
+    # No relative path leads to another drive.
+    return Path(os.path.relpath(file, root)) if file.drive.lower() == root.drive.lower() else file
 
 
 def distinct_files(paths: Sequence[Path]) -> list[Path]:
@@ -46,27 +53,31 @@ def distinct_files(paths: Sequence[Path]) -> list[Path]:
     return list(first.values())
 
 
-def ends_alike(pattern: str, path: str) -> bool:
-    """Whether they agree for as far as both go back. Anything can stand before a `**`."""
-    wanted = reversed(PurePosixPath(pattern.removesuffix("/**")).parts)
-    parts = zip(takewhile("**".__ne__, wanted), reversed(path.split("/")), strict=False)
-    return all(_fits(part, shape) for shape, part in parts)
+def shapes_of(pattern: str, root: Path) -> tuple[str, ...]:
+    """The parts of a pattern, from `root` on."""
+    if os.path.isabs(pattern):
+        pattern = relative_path(Path(pattern), root).as_posix()
+    parts = PurePosixPath(posixpath.normpath(pattern)).parts
+    return parts[:-1] if parts[-1:] == ("**",) else parts
 
 
-def is_match(pattern: str, path: str) -> bool:
-    """As `expand` would find it."""
-    parts = path.split("/")
+def is_match(shapes: Sequence[str], path: str, hidden: bool = False) -> bool:
+    """As `expand` would find it. With `hidden`, a wildcard also matches a leading dot."""
+    parts = PurePosixPath(path).parts
+
+    def fits(at: int, shape: str) -> bool:
+        shown = hidden or not parts[at].startswith(".") or shape.startswith(".")
+        return parts[at] == shape or (shown and fnmatch(parts[at], shape))
+
     reached = {0}
-    for shape in PurePosixPath(pattern.removesuffix("/**")).parts:
-        if shape == "**" and reached:
-            reached = set(range(min(reached), len(parts)))
-        else:
-            reached = {at + 1 for at in reached if at < len(parts) and _fits(parts[at], shape)}
+    for shape in shapes:
+        if shape != "**":
+            reached = {at + 1 for at in reached if at < len(parts) and fits(at, shape)}
+            continue
+        for at in range(len(parts) - 1):
+            if at in reached and fits(at, "*"):
+                reached.add(at + 1)
     return len(parts) in reached
-
-
-def _fits(name: str, shape: str) -> bool:
-    return name == shape or fnmatchcase(name, shape)
 
 
 def _nearest_file(pattern: str, root: Path) -> str:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from binheft.build.project import program_words
-from binheft.config import Config, for_system
-from binheft.gate.amounts import parse_amount, parse_limit
+from binheft.config import Config, find_config, for_system
+from binheft.gate.amounts import parse_amount, parse_bytes, parse_limit
 from binheft.ledger.metrics import parse_metric
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.gate import (
@@ -23,11 +23,39 @@ from binheft.model.gate import (
     Rules,
 )
 from binheft.model.names import to_text
+from binheft.model.regions import Region
 from binheft.model.size import Companions
 
-_BUDGET_KEYS = ("path", "command", "metric", *LIMITS, "total", "debug_file", "map")
+_BUDGET_KEYS = (
+    *("path", "command", "metric", *LIMITS, "total", "debug_file", "map"),
+    *("capacity", "regions", "headroom"),
+)
 _BAN_KEYS = ("path", *BAN_KINDS, "level", "reason")
-_GATE_KEYS = ("baseline", "allow_waivers", "headroom", "runs")
+_GATE_KEYS = ("baseline", "allow_waivers", "headroom", "runs", "regions")
+_REGION_KEYS = ("name", "origin", "length")
+
+
+def gather_rules(
+    config: Path | None = None,
+    files: Sequence[Path] = (),
+    limits: Mapping[str, Sequence[str]] | None = None,
+    forbid: Sequence[str] = (),
+    baseline: Path | None = None,
+) -> Rules:
+    """Those of the config and of flags. Files with rules as flags ignore a config not named."""
+    budgets, bans = flag_budgets(limits or {}), flag_bans(forbid)
+    found = None if files and (budgets or bans) and not config else find_config(config)
+    rules = read_rules(found) if found else Rules()
+    rules = replace(
+        rules,
+        budgets=rules.budgets + budgets,
+        bans=rules.bans + bans,
+        baseline=baseline or rules.baseline,
+    )
+    if not rules.budgets and not rules.bans:
+        problem = f"{found.path}: has no budgets" if found else "no binheft.toml is here"
+        raise BinheftError(f"{problem}; run 'binheft init FILE', or give FILE --max METRIC=SIZE")
+    return rules
 
 
 def read_rules(config: Config) -> Rules:
@@ -37,12 +65,12 @@ def read_rules(config: Config) -> Rules:
         bans=tuple(ban for entry in _entries(config, "forbid") for ban in _bans(config, *entry)),
         config=config.path,
         baseline=_path(config, "[gate]", table, "baseline"),
+        regions=_regions(config, "[gate]", table),
         allow_waivers=config.switch("[gate] allow_waivers", table.get("allow_waivers", False)),
     )
     runs = config.runs("[gate] runs", table.get("runs", rules.runs))
-    with about(f"{config.path}: [gate] headroom"):
-        headroom = parse_amount(table["headroom"]) if "headroom" in table else rules.headroom
-    return replace(rules, runs=runs, headroom=headroom)
+    headroom = _headroom(config, "[gate]", table)
+    return replace(rules, runs=runs, headroom=rules.headroom if headroom is None else headroom)
 
 
 def flag_budgets(limits: Mapping[str, Sequence[str]]) -> tuple[Budget, ...]:
@@ -68,13 +96,22 @@ def flag_bans(values: Sequence[str]) -> tuple[Ban, ...]:
     bans = []
     for typed in map(_as_in_a_binary, values):
         kind, _, name = typed.partition("=")
-        kind = kind.strip().lower()
+        kind = kind.strip().lower().replace("-", "_")
         if not name:
             raise BinheftError(f"--forbid {typed}: write KIND=PATTERN, such as import=malloc")
         if kind not in BAN_KINDS:
             raise BinheftError(f"--forbid {typed}: unknown kind; {suggestion(kind, BAN_KINDS)}")
-        bans.append(Ban(f"--forbid {typed}", kind, name if kind == "string" else name.strip()))
+        bans.append(Ban(f"--forbid {typed}", kind, _banned(f"--forbid {typed}", kind, name)))
     return tuple(bans)
+
+
+def _banned(where: str, kind: str, name: str) -> str:
+    if kind == "alignment_below":
+        with about(where):
+            parse_bytes(name)
+    if kind != "string" and not name.strip():
+        raise BinheftError(f"{where}: forbids nothing; the name of the {kind} is empty")
+    return name if kind == "string" else name.strip()
 
 
 def _as_in_a_binary(typed: str) -> str:
@@ -108,7 +145,7 @@ def _budget(config: Config, where: str, typed: object) -> Budget:
     for limit in LIMITS:
         if limit in table:
             with about(f"{config.path}: {where} {limit}"):
-                limits[limit] = parse_limit(limit, metric, table[limit])
+                limits[limit] = parse_limit(limit, metric, table[limit], "capacity" in table)
     if not limits:
         raise config.error(where, f"has no limit; add one of {', '.join(LIMITS)}")
     if "command" in table and "path" in table:
@@ -126,11 +163,41 @@ def _budget(config: Config, where: str, typed: object) -> Budget:
         _command(config, f"{where} command", table["command"]) if "command" in table else (),
         total,
         Companions(_path(config, where, table, "debug_file"), _path(config, where, table, "map")),
+        _bytes(config, where, table, "capacity") if "capacity" in table else None,
+        _regions(config, where, table),
+        _headroom(config, where, table),
     )
+
+
+def _headroom(config: Config, where: str, table: dict[str, Any]) -> Amount | None:
+    with about(f"{config.path}: {where} headroom"):
+        return parse_amount(table["headroom"]) if "headroom" in table else None
+
+
+def _regions(config: Config, where: str, table: dict[str, Any]) -> tuple[Region, ...]:
+    """As the MEMORY command of a linker script has them."""
+    where, listed = f"{where} regions", table.get("regions", [])
+    regions = []
+    for typed in listed if isinstance(listed, list) else [listed]:
+        entry = config.checked(where, typed, _REGION_KEYS)
+        if absent := [key for key in _REGION_KEYS if key not in entry]:
+            raise config.error(
+                where, f"'{absent[0]}' is missing; each has a name, origin and length"
+            )
+        origin, length = (_bytes(config, where, entry, key) for key in ("origin", "length"))
+        regions.append(Region(_text(config, where, entry, "name"), origin, length))
+    return tuple(regions)
+
+
+def _bytes(config: Config, where: str, table: dict[str, Any], key: str) -> int:
+    with about(f"{config.path}: {where} {key}"):
+        return parse_bytes(table[key])
 
 
 def _bans(config: Config, where: str, typed: object) -> list[Ban]:
     table = config.checked(where, typed, _BAN_KEYS)
+    if type(table.get("alignment_below")) is int:
+        table["alignment_below"] = str(table["alignment_below"])
     level = _text(config, where, table, "level").strip().lower() or "fail"
     if level not in ("warn", "fail"):
         raise config.error(where, f"unknown level '{level}'; {suggestion(level, ('warn', 'fail'))}")
@@ -138,7 +205,7 @@ def _bans(config: Config, where: str, typed: object) -> list[Ban]:
         Ban(
             f"{config.path}: {where}",
             kind,
-            name if kind == "string" else name.strip(),
+            _banned(f"{config.path}: {where}", kind, name),
             _patterns(config, where, table),
             "warn" if level == "warn" else "fail",
             _text(config, where, table, "reason"),

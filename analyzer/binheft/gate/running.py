@@ -1,13 +1,14 @@
 """The metrics that take running a command or loading a library."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from binheft.build.commands import Progress
 from binheft.gate.targets import Build, Target
 from binheft.model.errors import BinheftError
-from binheft.model.gate import RUN_METRICS, Cause, Rules
+from binheft.model.gate import RUN_METRICS, Match, Rules
 from binheft.model.memory import HEAP_METRICS, Measurement, MemoryOptions, Subject
 from binheft.model.snapshot import Interval
 
@@ -61,21 +62,25 @@ class Runner:
             if metric in RUN_METRICS
         }
 
-    def largest(self, runnable: Runnable, metric: str) -> list[Cause]:
+    def doubt(self, runnable: Runnable, metric: str) -> str | None:
+        """Why a figure that was measured here is only a lower bound."""
+        measured = self._measured.get(runnable)
+        return measured.not_run if measured else None
+
+    def largest(self, runnable: Runnable, metric: str) -> list[Match]:
         """The callers or symbols that hold most of a metric, if it was measured here."""
         if runnable not in self._measured:
             return []
+        measured, sizes = self._measured[runnable], Counter[tuple[str, str]]()
         if metric in HEAP_METRICS:
-            column = "allocated" if metric.startswith("heap_") else metric
-            callers = self._measured[runnable].callers
-            return [Cause(row.name, row.module, getattr(row, column)) for row in callers]
-        if self._measured[runnable].system != "Linux":
-            return []
-        rows = self._measure(runnable, MemoryOptions(runs=1, by="symbol")).rows
-        return [
-            Cause(row.name, row.module, row.dirty if metric == "private" else row.resident)
-            for row in rows
-        ]
+            for caller in measured.callers:
+                sizes[caller.name, caller.module] += getattr(
+                    caller, "allocated" if metric.startswith("heap_") else metric
+                )
+        elif measured.system == "Linux":
+            for row in self._measure(runnable, MemoryOptions(runs=1, by="symbol")).rows:
+                sizes[row.name, row.module] += row.dirty if metric == "private" else row.resident
+        return [Match(*owner, size) for owner, size in sizes.most_common() if size]
 
     def _measure(self, runnable: Runnable, options: MemoryOptions) -> Measurement:
         from binheft.memory.measure import measure

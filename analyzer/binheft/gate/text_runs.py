@@ -16,7 +16,6 @@ from binheft.model.arrays import (
     spread,
 )
 from binheft.model.image import Image, Ranges
-from binheft.model.sections import Class
 
 SHORTEST_RUN = 4
 _CHUNK = 1 << 22
@@ -50,7 +49,8 @@ def _is_utf8(data: Bytes) -> Bools:
 
 def _is_utf16(data: Bytes) -> Bools:
     starts_letter = _PRINTABLE[data[:-1]] & (data[1:] == 0)
-    return np.append(starts_letter, False) | np.append(False, starts_letter)
+    is_text: Bools = np.append(starts_letter, False) | np.append(False, starts_letter)
+    return is_text
 
 
 def _runs(
@@ -89,9 +89,3 @@ def _edges(data: Bytes, is_text: Callable[[Bytes], Bools]) -> Ints:
         edges.append(np.flatnonzero(np.diff(chunk, prepend=in_run)) + at)
         in_run = bool(chunk[-1])
     return joined([*edges, ints([len(data)] * in_run)])
-
-
-def printable_runs(image: Image) -> Ranges:
-    sections = image.sections
-    rows = sections.of_class(Class.RODATA, Class.DATA, Class.TLS) & (sections.file_size > 0)
-    return narrow_runs(image, Ranges(sections.start[rows], sections.file_size[rows]))

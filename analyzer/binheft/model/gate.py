@@ -5,9 +5,11 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from binheft.model.causes import Causes
 from binheft.model.delivery import DELIVERY_METRICS
 from binheft.model.ledger import METRICS
 from binheft.model.memory import HEAP_METRICS, RESIDENT_METRICS
+from binheft.model.regions import Region
 from binheft.model.size import Companions
 
 INVENTORY_METRICS = ("exported_symbols", "static_initializers", "doc_strings")
@@ -20,11 +22,11 @@ COUNT_METRICS = ("exported_symbols", "static_initializers", "allocations")
 
 LIMITS = ("max", "max_growth", "warn", "warn_growth")
 """The gravest first."""
-BAN_KINDS = ("symbol", "export", "import", "string")
+BAN_KINDS = ("symbol", "export", "import", "string", "alignment_below")
 
-Status = Literal["pass", "waived", "warn", "fail"]
+Status = Literal["pass", "waived", "warn", "fail", "unknown"]
 Amount = int | Fraction
-"""Bytes or a count; a Fraction is a share of another figure."""
+"""Bytes or a count; a Fraction is a share of the baseline, or of the capacity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,11 @@ class Budget:
     command: tuple[str, ...] = ()
     total: bool = False
     companions: Companions = field(default_factory=Companions)
+    capacity: int | None = None
+    """What a percentage in `max` or `warn` is of, where no region says."""
+    regions: tuple[Region, ...] = ()
+    headroom: Amount | None = None
+    """In place of that of the rules."""
 
     @property
     def limits_growth(self) -> bool:
@@ -51,10 +58,13 @@ class Ban:
     kind: str
     """One of BAN_KINDS."""
     name: str
-    """With `*` and `?` as wildcards."""
+    """With `*` and `?` as wildcards; for an alignment, a size."""
     patterns: tuple[str, ...] = ()
     level: Literal["warn", "fail"] = "fail"
     reason: str = ""
+
+
+Rule = Budget | Ban
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,7 @@ class Rules:
     allow_waivers: bool = False
     headroom: Amount = Fraction(5, 100)
     runs: int = 11
+    regions: tuple[Region, ...] = ()
 
     @property
     def root(self) -> Path:
@@ -73,7 +84,9 @@ class Rules:
         return self.config.parent if self.config else Path()
 
 
-class Cause(NamedTuple):
+class Match(NamedTuple):
+    """A name or text that was found."""
+
     name: str
     source: str
     """Its source or object file; empty when unknown."""
@@ -86,14 +99,18 @@ class Saving(NamedTuple):
     bytes: int
     exact: bool
     fix: str
+    lever: str | None
 
 
 @dataclass(frozen=True)
 class Explanation:
     growth: bool = False
     """The causes are what grew or is new since the baseline, and not simply the largest."""
-    symbols: tuple[Cause, ...] = ()
-    sources: tuple[Cause, ...] = ()
+    causes: Causes | None = None
+    """Of a figure in bytes."""
+    items: tuple[Match, ...] = ()
+    """Of a count: the first of those that are new, or else of all."""
+    item_count: int = 0
     savings: tuple[Saving, ...] = ()
     """The largest first, and no more than it takes to cover the excess."""
 
@@ -113,6 +130,7 @@ class Check:
     status: Status = "pass"
     broken: str | None = None
     """The gravest of its limits that is exceeded."""
+    capacity: int | None = None
     explanation: Explanation = Explanation()
 
     @property
@@ -132,7 +150,7 @@ class BanCheck:
     subject: str
     ban: Ban
     count: int
-    matches: tuple[Cause, ...]
+    matches: tuple[Match, ...]
     """The first of them."""
 
     @property
@@ -146,17 +164,48 @@ class Waiver(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Unknown:
+    """A rule that lacks the evidence to pass."""
+
+    subject: str
+    rule: Rule
+    reason: str
+    """What is missing, and what would supply it."""
+    of_every_rule: bool = False
+
+    @property
+    def status(self) -> Status:
+        return "unknown"
+
+    def __str__(self) -> str:
+        return self.reason if self.of_every_rule else f"{self.rule.where}: {self.reason}"
+
+
+Outcome = Check | BanCheck | Unknown
+
+
+@dataclass(frozen=True)
 class GateResult:
-    checks: tuple[Check, ...]
-    bans: tuple[BanCheck, ...]
+    outcomes: tuple[Outcome, ...]
+    """In the order of the rules, budgets first."""
     waivers: tuple[Waiver, ...]
     """Only when they waive something."""
     baseline: str | None
     notes: tuple[str, ...]
 
     @property
-    def verdict(self) -> Literal["pass", "warn", "fail"]:
-        statuses = {check.status for check in self.checks} | {ban.status for ban in self.bans}
+    def checks(self) -> list[Check]:
+        return [own for own in self.outcomes if isinstance(own, Check)]
+
+    @property
+    def unknown(self) -> list[Unknown]:
+        return [own for own in self.outcomes if isinstance(own, Unknown)]
+
+    @property
+    def verdict(self) -> Literal["pass", "warn", "fail", "unknown"]:
+        statuses = {outcome.status for outcome in self.outcomes}
+        if "unknown" in statuses:
+            return "unknown"
         return "fail" if "fail" in statuses else "warn" if "warn" in statuses else "pass"
 
 

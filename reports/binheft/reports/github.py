@@ -3,19 +3,26 @@
 from collections.abc import Callable
 
 from binheft.model.gate import GateResult
-from binheft.reports.pages.gate_text import cause_lines, causes_of, problems_of, rule_name, sentence
+from binheft.reports.pages.gate_text import (
+    cause_lines,
+    main_source,
+    problems_of,
+    rule_name,
+    sentence,
+    subject_of,
+)
 from binheft.reports.text import printable
 
-_COMMANDS = {"fail": "error", "warn": "warning", "waived": "notice"}
+_COMMANDS = {"unknown": "error", "fail": "error", "warn": "warning", "waived": "notice"}
 
 
 def annotations(result: GateResult, locate: Callable[[str], str | None]) -> list[str]:
     """One line a problem. `locate` gives a source file's path in the repository, if it has one."""
     lines = []
     for problem in problems_of(result):
-        properties = {"title": f"binheft: {rule_name(problem)} of {problem.subject}"}
-        sources = [cause.source for cause in causes_of(problem)[:1] if cause.source]
-        if sources and not sources[0].endswith((".o", ".obj")) and (file := locate(sources[0])):
+        properties = {"title": f"binheft: {rule_name(problem)} of {subject_of(problem)}"}
+        source = main_source(problem)
+        if source and not source.endswith((".o", ".obj")) and (file := locate(source)):
             properties |= {"file": file, "line": "1"}
         listed = ",".join(f"{key}={_property(value)}" for key, value in properties.items())
         message = "%0A".join(map(_data, [sentence(problem), *cause_lines(problem)]))

@@ -2,18 +2,20 @@
 
 from xml.etree import ElementTree
 
-from binheft.model.gate import BanCheck, Check, GateResult
+from binheft.model.gate import GateResult
 from binheft.reports.pages.gate_text import cause_lines, rule_name, sentence
 from binheft.reports.text import printable
 
+_ELEMENTS = {"fail": "failure", "unknown": "error"}
+
 
 def junit_report(result: GateResult) -> str:
-    checks: list[Check | BanCheck] = [*result.checks, *result.bans]
+    checks = result.outcomes
     counts = {
         "name": "binheft",
         "tests": str(len(checks)),
         "failures": str(sum(check.status == "fail" for check in checks)),
-        "errors": "0",
+        "errors": str(len(result.unknown)),
     }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts)
@@ -30,8 +32,10 @@ def junit_report(result: GateResult) -> str:
         if check.status == "pass":
             continue
         lines = [sentence(check), *cause_lines(check)]
-        if check.status == "fail":
-            detail = ElementTree.SubElement(case, "failure", message=printable(lines[0]))
+        if check.status in _ELEMENTS:
+            detail = ElementTree.SubElement(
+                case, _ELEMENTS[check.status], message=printable(lines[0])
+            )
         else:
             detail = ElementTree.SubElement(case, "system-out")
             lines[0] = f"{check.status}: {lines[0]}"

@@ -1,15 +1,10 @@
 """The page of `binheft gate`."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from binheft.model.gate import (
-    LIMITS,
-    BanCheck,
-    Cause,
-    Check,
-    GateResult,
-)
+from binheft.model.causes import folded
+from binheft.model.folding import others_name
+from binheft.model.gate import BanCheck, Check, GateResult, Match, Outcome, Unknown
 from binheft.reports.document import (
     BarChart,
     Block,
@@ -24,8 +19,12 @@ from binheft.reports.document import (
     Table,
     Waterfall,
 )
+from binheft.reports.pages.causes import causes_table, sources_table
+from binheft.reports.pages.gate_data import gate_data, gate_records
 from binheft.reports.pages.gate_text import (
     GRAVITY,
+    LONGEST_NAME,
+    SHOWN,
     gate_cell,
     gate_figure,
     gate_unit,
@@ -33,10 +32,15 @@ from binheft.reports.pages.gate_text import (
     rule_name,
     saving_size,
     sentence,
+    subject_of,
 )
 from binheft.reports.text import counted
 
-_FIELDS = ("path", "metric", "status", "value", "baseline", "delta", *LIMITS, "excess")
+_VERBS = {
+    "unknown": ("is unknown", "are unknown"),
+    "fail": ("fails", "fail"),
+    "warn": ("warns", "warn"),
+}
 
 
 def gate_page(result: GateResult) -> Document:
@@ -47,81 +51,78 @@ def gate_page(result: GateResult) -> Document:
     if result.waivers:
         rows = [Row(waiver) for waiver in result.waivers]
         blocks.append(Table("Waivers", [Column("Commit"), Column("Reason")], rows))
-    blocks += [_budget_chart(result), _budget_table(result), _ban_table(result)]
+    if result.checks:
+        blocks += [_budget_chart(result), _budget_table(result)]
+    blocks.append(_ban_table(result))
     for problem in problems[1:]:
         blocks += _problem_blocks(problem, first=False)
-    checks = [_check_data(check) for check in result.checks]
-    bans = [_ban_data(check) for check in result.bans]
-    records = [
-        *checks,
-        *(
-            {**ban, "metric": f"forbid {ban['kind']}={ban['pattern']}", "value": ban["count"]}
-            for ban in bans
-        ),
-    ]
+    data = gate_data(result)
     return Document(
         title="Size gate",
         headline=_headline(result, problems),
         blocks=blocks,
-        data={
-            "verdict": result.verdict,
-            "baseline": result.baseline,
-            "budgets": checks,
-            "forbidden": bans,
-            "waivers": [waiver._asdict() for waiver in result.waivers],
-        },
-        records=[{name: record.get(name) for name in _FIELDS} for record in records],
+        data=data,
+        records=gate_records(data),
         notes=result.notes,
         verdict=result.verdict,
     )
 
 
-def _headline(result: GateResult, problems: list[Check | BanCheck]) -> str:
+def _headline(result: GateResult, problems: list[Outcome]) -> str:
     if not problems:
-        count = len(result.checks) + len(result.bans)
+        count = len(result.outcomes)
         return "The one check passes." if count == 1 else f"All {count:,} checks pass."
     first = problems[0]
     if first.status == "waived":
         return f'Growth is waived: "{result.waivers[0].reason}". {sentence(first)}'
-    others = sum(problem.status == first.status for problem in problems) - 1
-    verb = f"{first.status}{'s' * (others == 1)}"
-    return sentence(first) + (f" {counted(others, 'more check')} {verb}." if others else "")
+    text = sentence(first)
+    for status in dict.fromkeys([first.status, "fail"]):
+        if others := sum(problem.status == status for problem in problems[1:]):
+            text += f" {counted(others, 'more check')} {_VERBS[status][others > 1]}."
+    return text
 
 
-def _problem_blocks(check: Check | BanCheck, first: bool) -> Iterator[Block]:
+def _problem_blocks(outcome: Outcome, first: bool) -> Iterator[Block]:
     """The first problem's sentence is the headline, and its causes are not folded away."""
-    about = f"{rule_name(check)} of {check.subject}"
     if not first:
-        yield Paragraph(f"{check.status.capitalize()}: {sentence(check)}")
-    if isinstance(check, BanCheck):
-        title = f"Forbidden {check.ban.kind} {check.ban.name} in {check.subject}"
-        yield _cause_table(title, check.ban.kind.capitalize(), check.matches, "", False, not first)
+        yield Paragraph(f"{outcome.status.capitalize()}: {sentence(outcome)}")
+    if isinstance(outcome, Unknown):
         return
-    found = check.explanation
+    if isinstance(outcome, BanCheck):
+        title = f"Forbidden {rule_name(outcome)} in {subject_of(outcome)}"
+        what = "File" if outcome.ban.kind == "alignment_below" else outcome.ban.kind.capitalize()
+        yield _match_table(title, what, outcome.matches, outcome.count, "", not first)
+        return
+    about, found = f"{outcome.metric} of {subject_of(outcome)}", outcome.explanation
     title = f"{'What grew in' if found.growth else 'The largest in'} {about}"
-    yield _cause_table(title, "Symbol", found.symbols, check.metric, found.growth, not first)
-    if len(found.sources) > 1:
-        title = f"By source file: {about}"
-        yield _cause_table(title, "Source", found.sources, check.metric, found.growth, True)
+    if not (causes := found.causes):
+        yield _match_table(
+            title, "Symbol", found.items, found.item_count, outcome.metric, not first
+        )
+        return
+    yield causes_table(title, causes, SHOWN, found.growth, not first)
+    if len(causes.sources) > 1:
+        yield sources_table(f"By source file: {about}", causes, SHOWN, found.growth)
     if found.savings:
         items = [(saving_size(saving), f"{saving.title}. {saving.fix}") for saving in found.savings]
-        yield Facts(_savings_title(check), items, detail=not first)
-    if first and found.growth and found.symbols and found.symbols[0].bytes is not None:
-        steps = [(cause.name, cause.bytes or 0) for cause in found.symbols]
-        rest = (check.delta or 0) - sum(size for _, size in steps)
-        yield Waterfall(f"Change in {about}", [*steps, ("[the rest]", rest)] if rest else steps)
+        yield Facts(_savings_title(outcome), items, detail=not first)
+    if first and found.growth:
+        steps = [(cause.name, cause.delta) for cause in folded(causes.rows, SHOWN)]
+        yield Waterfall(f"Change in {about}", steps)
 
 
-def _cause_table(
-    title: str, what: str, causes: tuple[Cause, ...], metric: str, growth: bool, detail: bool
+def _match_table(
+    title: str, what: str, matches: tuple[Match, ...], count: int, metric: str, detail: bool
 ) -> Table:
     columns = [
-        Column(what, "name"),
-        Column("Source", "name"),
-        Column("Growth" if growth else "Size", gate_unit(metric), signed=growth),
+        Column(what, "name", longest=LONGEST_NAME),
+        Column("Source", "name", longest=LONGEST_NAME),
+        Column("Size" if gate_unit(metric) == "bytes" else "Count", gate_unit(metric)),
     ]
-    kept = [index for index in range(3) if any(cause[index] for cause in causes)] or [0]
-    rows = [Row([cause[index] for index in kept]) for cause in causes]
+    kept = [index for index in range(3) if any(match[index] for match in matches)] or [0]
+    rows = [Row([match[index] for index in kept]) for match in matches]
+    if rest := count - len(matches):
+        rows.append(Row([others_name(rest), *[None] * (len(kept) - 1)], folded=rest))
     return Table(title, [columns[index] for index in kept], rows, detail)
 
 
@@ -159,9 +160,13 @@ def _budget_chart(result: GateResult) -> BarChart:
 
 
 def _budget_table(result: GateResult) -> Table:
-    columns = [Column("Status"), Column("Path", "name"), Column("Metric", "name")]
+    columns = [
+        Column("Status"),
+        Column("Path", "name", longest=LONGEST_NAME),
+        Column("Metric", "name"),
+    ]
     columns += [Column("Now", "bytes"), Column("Change", "bytes", signed=True)]
-    columns += [Column("Interval"), Column("Limits")]
+    columns += [Column("Of capacity", "share"), Column("Interval"), Column("Limits")]
     rows = [
         [
             check.status,
@@ -169,6 +174,7 @@ def _budget_table(result: GateResult) -> Table:
             check.metric,
             gate_cell(check.metric, check.value),
             gate_cell(check.metric, check.delta, signed=True),
+            check.value / check.capacity if check.capacity else None,
             " to ".join(gate_figure(check.metric, end) for end in check.interval or ()) or None,
             ", ".join(f"{key} {gate_figure(check.metric, n)}" for key, n in check.limits.items()),
         ]
@@ -184,50 +190,11 @@ def _budget_table(result: GateResult) -> Table:
 
 
 def _ban_table(result: GateResult) -> Table:
-    columns = [Column("Status"), Column("Path", "name"), Column("Kind")]
+    columns = [Column("Status"), Column("Path", "name", longest=LONGEST_NAME), Column("Kind")]
     columns += [Column("Pattern", "name"), Column("Found", "count")]
     rows = [
         Row([check.status, check.subject, check.ban.kind, check.ban.name, check.count])
-        for check in result.bans
+        for check in result.outcomes
+        if isinstance(check, BanCheck)
     ]
     return Table("Forbidden", columns, rows, detail=True)
-
-
-def _check_data(check: Check) -> dict[str, Any]:
-    found = check.explanation
-    low, high = check.interval or (None, None)
-    return {
-        "path": check.subject,
-        "metric": check.metric,
-        "status": check.status,
-        "value": check.value,
-        "low": low,
-        "high": high,
-        "baseline": check.baseline,
-        "delta": check.delta,
-        **{limit: check.limits.get(limit) for limit in LIMITS},
-        "broken": check.broken,
-        "excess": check.excess,
-        "symbols": _causes_data(found.symbols),
-        "sources": [{"name": cause.name, "bytes": cause.bytes} for cause in found.sources],
-        "savings": [
-            {"kind": saving.kind, "bytes": saving.bytes, "exact": saving.exact, "fix": saving.fix}
-            for saving in found.savings
-        ],
-    }
-
-
-def _ban_data(check: BanCheck) -> dict[str, Any]:
-    return {
-        "path": check.subject,
-        "kind": check.ban.kind,
-        "pattern": check.ban.name,
-        "reason": check.ban.reason or None,
-        "status": check.status,
-        "count": check.count,
-        "matches": _causes_data(check.matches),
-    }
-
-
-def _causes_data(causes: tuple[Cause, ...]) -> list[dict[str, Any]]:
-    return [{**cause._asdict(), "source": cause.source or None} for cause in causes]

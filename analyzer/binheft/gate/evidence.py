@@ -1,0 +1,103 @@
+"""What each kind of rule must have seen before it may pass."""
+
+from collections.abc import Callable, Iterator
+
+from binheft.gate.targets import Target
+from binheft.ledger.metrics import require_libraries
+from binheft.model.errors import BinheftError
+from binheft.model.gate import FIRMWARE_METRICS
+from binheft.model.ledger import CLASSES, Lack
+from binheft.model.platforms import Format
+
+Evidence = Callable[[Target], str | None]
+"""Of one binary: None where it is there, else what is missing and what would supply it."""
+
+
+def _unless(lack: Lack, reason: str) -> Evidence:
+    return lambda binary: reason if lack & binary.ledger.lacks else None
+
+
+def _initializers(binary: Target) -> str | None:
+    if all(own.initializers is not None for own in binary.inventories):
+        return None
+    return "does not show its static initialisers; they need a linked file, and from MSVC its PDB"
+
+
+def _libraries(binary: Target) -> None:
+    require_libraries(binary.ledger, binary.name)
+
+
+def _data_apart(binary: Target) -> str | None:
+    """Only names tell constants from code or variables where they share a section."""
+    ledger = binary.ledger
+    may_share = ledger.firmware or ledger.format == Format.WASM
+    if may_share and Lack.SYMBOLS in ledger.lacks and not ledger.totals()["rodata"]:
+        return "is stripped, and keeps no constants apart; measure it before stripping"
+    return None
+
+
+_MACHINE_CODE = _unless(
+    Lack.MACHINE_CODE | Lack.NESTED_ARCHIVES,
+    "has members that are compiler IR or archives, so only its 'file' size is known; measure the "
+    "linked file",
+)
+_UNPACKED = _unless(Lack.CONTENTS, "is packed, which hides its contents; measure it before packing")
+_SECTIONS = _unless(
+    Lack.SECTIONS,
+    "has no section headers to tell its code and data apart; measure it before they are removed",
+)
+_NAMES = _unless(
+    Lack.SYMBOLS,
+    "is stripped, so most of its names are unknown; check it before stripping, or give its debug "
+    "file",
+)
+_LOCAL_NAMES = _unless(
+    Lack.LOCAL_SYMBOLS,
+    "has code or data without a name, as after 'strip -x'; check it before stripping, or give a "
+    "debug file that was built with -g",
+)
+_CONTENTS = (_MACHINE_CODE, _UNPACKED)
+
+NEEDS: dict[str, tuple[Evidence, ...]] = {
+    **dict.fromkeys(("file", "download"), ()),
+    **dict.fromkeys(("stripped", "vm"), (_MACHINE_CODE,)),
+    **dict.fromkeys((*CLASSES, "global_data", "section"), (*_CONTENTS, _SECTIONS)),
+    **dict.fromkeys((*FIRMWARE_METRICS, "region", "gpu"), _CONTENTS),
+    "library": (*_CONTENTS, _libraries),
+    "rodata": (*_CONTENTS, _SECTIONS, _data_apart),
+    "namespace": (*_CONTENTS, _NAMES, _LOCAL_NAMES),
+    "exported_symbols": _CONTENTS,
+    "static_initializers": (*_CONTENTS, _initializers),
+    "doc_strings": (*_CONTENTS, _SECTIONS),
+    "symbol": (*_CONTENTS, _NAMES, _LOCAL_NAMES),
+    **dict.fromkeys(("import", "export", "string"), _CONTENTS),
+    "alignment_below": (),
+}
+"""By metric, less its name, or by what is forbidden. All but `download` need every file too."""
+
+
+def require_evidence(target: Target, kind: str) -> None:
+    """Refuse where the truth could be worse than what was seen."""
+    if reason := next(_lacking(target, kind.partition(":")[0]), None):
+        raise BinheftError(reason)
+
+
+def doubtful_files(package: Target) -> dict[str, str]:
+    """Those that may stand for code and were not read, each with what to do about it."""
+    return {
+        own.path: f"in {package.name}, {own}; build or fetch it, or leave it out"
+        for own in package.artifact.skipped
+        if own.leaves_doubt
+    }
+
+
+def _lacking(target: Target, kind: str) -> Iterator[str]:
+    if kind == "download":
+        return
+    yield from doubtful_files(target).values()
+    if not target.members:
+        yield f"{target.name} holds no binary, so only its 'download' is known"
+    for binary in target.members:
+        for evidence in NEEDS[kind]:
+            if reason := evidence(binary):
+                yield f"{binary.name} {reason}"

@@ -1,0 +1,228 @@
+"""A rule passes only where what it is about would have been seen."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.gate.driver import budget, cli, configure, library, report, unknown, with_table
+from tests.tools import run
+
+STATIC_FUNCTION = """
+__attribute__((noinline)) static int secret(int x) { volatile int y = x; return y * y + y / 8; }
+__attribute__((visibility("default"))) int api(int x) { return secret(x) + 1; }
+"""
+STATIC_DATA = """
+static const volatile char secret[400] = {1, 2, 3};
+__attribute__((visibility("default"))) int api(int x) { return secret[x]; }
+"""
+MACHO = "clang --target=arm64-apple-macos11 -fuse-ld=lld -nostdlib -shared"
+WASM = "clang --target=wasm32 -nostdlib -Wl,--no-entry,--export=api,--allow-undefined"
+ARM = "arm-none-eabi-gcc -mcpu=cortex-m3 -mthumb -nostdlib -Wl,-e,api"
+WAYS_TO_LOSE_NAMES = {
+    "strip -x": "gcc -shared -fPIC a.c -o out; strip -x out",
+    "ld -x": "gcc -shared -fPIC -Wl,-x a.c -o out",
+    "no C runtime": "gcc -shared -fPIC -nostdlib a.c -o out; strip -x out",
+    "object": "gcc -c a.c -o out; strip --strip-unneeded out",
+    "one member": "gcc -c a.c b.c; strip -x a.o; ar rc out a.o b.o",
+    "linked member": "gcc -c -fPIC a.c; strip -x a.o; gcc -shared a.o -o out",
+    "map": "gcc -shared -fPIC -s -Wl,-Map=out.map a.c -o out",
+    "PE": "x86_64-w64-mingw32-gcc -shared a.c -o a.dll; llvm-strip-19 -x a.dll -o out",
+    "Mach-O": f"{MACHO} a.c -o out; llvm-strip-19 -x out",
+    "wasm": f"{WASM} -Wl,--strip-all a.c -o out",
+    "firmware": f"{ARM} a.c -o out; arm-none-eabi-strip -x out",
+}
+MERGED = "SECTIONS { . = 0x8000000; .text : { *(.text*) *(.rodata*) } }"
+
+
+def build(commands, **sources):
+    for name, text in sources.items():
+        Path(name.replace("_", ".")).write_text(text, encoding="utf-8")
+    run("sh", "-ec", commands)
+    return "out"
+
+
+def status(*words):
+    return cli("gate", *words).status
+
+
+@pytest.mark.parametrize("source", [STATIC_FUNCTION, STATIC_DATA], ids=["code", "data"])
+@pytest.mark.parametrize("way", WAYS_TO_LOSE_NAMES)
+def test_a_symbol_whose_name_is_lost_does_not_pass(way, source):
+    if (way, source) == ("linked member", STATIC_DATA):
+        source = STATIC_DATA.replace("const ", "")
+    build(WAYS_TO_LOSE_NAMES[way], a_c=source, b_c="static int own; int *b(void) { return &own; }")
+    flags = ["--map=out.map"] * (way == "map")
+    assert cli("snapshot", "out", *flags, "--output=out.binheft").status == 0
+    for words in (["out", *flags], ["out.binheft"]):
+        assert status(*words, "--forbid=symbol=secret") != 0
+        assert status(*words, "--forbid=symbol=api") == 1
+        assert status(*words, "--forbid=import=gets") == 0
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        "gcc -O2 -shared -fPIC a.c -o out",
+        "gcc -O2 -shared -fPIC -fuse-ld=lld a.c -o out; strip -g out",
+        "g++ -O2 -x c++ a.c m.c -o out",
+        "gcc -O2 -static a.c m.c -o out",
+        "gcc -O2 -c a.c m.c; ar rc out a.o m.o",
+        "x86_64-w64-mingw32-gcc -O2 -shared a.c -o a.dll; mv a.dll out",
+        f"{MACHO} -O2 a.c -o out",
+        f"{WASM} a.c -o out",
+        f"{ARM} -Os a.c -o out",
+    ],
+)
+def test_with_every_name_an_absent_symbol_passes(commands):
+    build(commands, a_c=STATIC_FUNCTION, m_c='int main(int n, char **v) { return "abc"[n] * 1.5; }')
+    assert status("out", "--forbid=symbol=secret") == 1
+    assert cli("gate", "out", "--forbid=symbol=absent")[::2] == (0, "")
+
+
+def test_a_namespace_is_unknown_where_its_local_part_has_no_name():
+    source = f"namespace lib {{ {STATIC_FUNCTION} }}"
+    build("g++ -shared -fPIC a.cpp -o out; strip -x out", a_cpp=source)
+    assert "strip -x" in unknown("out", "--max=namespace:lib=1M")
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        f"{ARM} -T m.ld a.c -o out",
+        f"{ARM} -s -T m.ld a.c -o out",
+        "gcc -static -nostdlib -Wl,-e,api -T m.ld a.c -o out",
+        "clang --target=riscv32 -nostdlib -fuse-ld=lld -s -Wl,-e,api -T m.ld a.c -o out",
+        "gcc -shared -fPIC -Wl,-z,noseparate-code a.c -o out; llvm-objcopy-19 --strip-sections out",
+        "clang --target=x86_64-pc-windows-msvc -c a.c -o a.obj; "
+        "lld-link /dll /noentry /export:api /merge:.rdata=.text a.obj /out:out",
+        f"{WASM} a.c -o out",
+    ],
+)
+def test_a_string_is_found_wherever_the_linker_put_it(commands):
+    source = 'const char *api(int x) { return x ? "INTERNAL build" : "größer als"; }'
+    build(commands, a_c=source, m_ld=MERGED)
+    cli("snapshot", "out", "--output=out.binheft")
+    for file in ("out", "out.binheft"):
+        for text, expected in {"INTERNAL": 1, "größer": 1, "EXTERNAL": 0}.items():
+            assert status(file, f"--forbid=string={text}") == expected, (file, text)
+
+
+def test_a_string_is_found_in_a_windows_resource():
+    build(
+        "x86_64-w64-mingw32-windres a.rc r.o; x86_64-w64-mingw32-gcc -shared r.o -o a.dll",
+        a_rc='STRINGTABLE { 1, "INTERNAL build" }',
+    )
+    assert status("a.dll", "--forbid=string=INTERNAL") == 1
+
+
+def test_constants_in_a_code_section_are_counted_or_unknown():
+    source = "const char table[4000] = {1}; int api(int x) { return table[x]; }"
+    build(f"{ARM} -T m.ld a.c -o out; {ARM} -s -T m.ld a.c -o bare", a_c=source, m_ld=MERGED)
+    build(f"{WASM} -Wl,--strip-all a.c -o bare.wasm; gcc -shared -fPIC a.c -o a.so")
+    run("llvm-objcopy-19", "--strip-sections", "a.so")
+    assert status("out", "--max=rodata=1k") == 1
+    for file in ("bare", "bare.wasm", "a.so"):
+        assert status(file, "--max=rodata=1k") != 0, file
+
+
+def test_data_that_a_program_copies_from_a_library_is_imported():
+    build("gcc a.c -o out", a_c='#include <stdio.h>\nint main(void) { fputs("ab", stderr); }')
+    assert "COPY" in run("readelf", "-rW", "out")
+    assert status("out", "--forbid=import=stderr") == 1
+
+
+def test_a_name_that_is_imported_or_exported_by_ordinal_is_unknown():
+    build(
+        "llvm-dlltool-19 -m i386:x86-64 -d b.def -l b.lib; "
+        "clang --target=x86_64-pc-windows-msvc -c a.c -o a.obj; "
+        "lld-link /dll /noentry /export:api,@3,NONAME a.obj b.lib /out:out",
+        b_def="LIBRARY b.dll\nEXPORTS\nhidden @7 NONAME\n",
+        a_c="int hidden(void); int api(void) { return hidden(); }",
+    )
+    assert "imports by ordinal" in unknown("out", "--forbid=import=hidden")
+    assert "exports by ordinal" in unknown("out", "--forbid=export=api")
+
+
+def test_the_imports_and_exports_of_webassembly():
+    source = "int fetch(int); int table[4]; int api(int x) { return fetch(table[x]); }"
+    build(f"{WASM} -Wl,--export=table,--strip-all a.c -o out", a_c=source)
+    for rule in ("import=fetch", "export=api", "export=table"):
+        assert status("out", f"--forbid={rule}") == 1, rule
+
+
+def test_a_template_is_found_whatever_it_returns():
+    source = """#include <vector>
+    namespace debug { template <class T> std::vector<T> dump(T x) { return {x}; } }
+    auto api() { return debug::dump(1); }"""
+    build("g++ -c a.cpp -o out", a_cpp=source)
+    for name in ("debug::dump", "debug::dump<int>", "debug::dump<int>(int)"):
+        assert status("out", f"--forbid=symbol={name}") == 1, name
+
+
+@pytest.mark.parametrize("rule", ["--max=code=1M", "--forbid=import=gets", "--forbid=string=abcd"])
+def test_an_archive_with_members_that_are_not_read_is_unknown(rule):
+    build("gcc -c a.c; clang -flto -c a.c -o b.o; ar rc ir.a a.o b.o", a_c=STATIC_FUNCTION)
+    build("ar rc inner.a a.o; ar rc nested.a a.o inner.a")
+    for archive in ("ir.a", "nested.a"):
+        assert "measure the linked file" in unknown(archive, rule)
+    assert status("ir.a", "--forbid=symbol=secret") == 1
+
+
+@pytest.mark.parametrize("content", ["", "version https://git-lfs.github.com/spec/v1\nsize 9\n"])
+def test_a_library_of_a_package_that_cannot_be_read_is_named(content):
+    with_table("dist/liba.so", 1000)
+    shutil.copytree("dist", "old")
+    Path("dist/libb.so").write_text(content)
+    shutil.make_archive("dist", "zip", "dist")
+    cli("snapshot", "dist", "--output=dist.binheft")
+    for package in ("dist", "dist.zip", "dist.binheft"):
+        for rule in ("--max=rodata=1M", "--max=file=1M", "--forbid=import=gets"):
+            assert "libb.so" in unknown(package, rule)
+    assert "in the baseline" in unknown("old", "--baseline=dist", "--max-growth=rodata=0")
+    assert report("gate", "dist.zip", "--max=download=1M")["verdict"] == "pass"
+    configure(budget("*.so", "rodata", max="1M", total=True))
+    assert "libb.so" in unknown("dist.zip")
+
+
+def test_a_package_without_a_binary_has_only_a_download():
+    with zipfile.ZipFile("data.whl", "w") as wheel:
+        wheel.writestr("weights.bin", "x" * 100)
+    assert "download" in unknown("data.whl", "--max=download=1M", "--max=stripped=1M")
+
+
+def test_each_folder_that_a_pattern_matches_is_checked():
+    with_table("build/a/liba.so", 1000)
+    with_table("build/b/libb.so", 9000)
+    configure(budget("build/*/**", "rodata", max=2000))
+    assert [own["status"] for own in report("gate")["budgets"]] == ["pass", "fail"]
+
+
+def test_every_report_is_written_and_the_other_rules_are_judged(monkeypatch):
+    library("libfoo.so", "-s", table_c="const char table[9000] = {1};")
+    Path("cut.so").write_bytes(Path("libfoo.so").read_bytes()[:999])
+    configure(
+        budget("libfoo.so", "rodata", max=1000)
+        + budget("cut.so", "file", max="1M")
+        + budget("gone.so", "file", max="1M")
+        + budget("libfoo.so", "code", max_growth=0)
+        + '[[forbid]]\nsymbol = "secret"\npath = "libfoo.so"'
+    )
+    formats = ("json", "junit", "markdown", "html", "csv", "gitlab")
+    outcome = cli("gate", "--github", *(f"--also={own}=size.{own}" for own in formats))
+    assert outcome.status == 2 and outcome.err.count("::error") == 5
+    assert outcome.out.startswith("UNKNOWN: ") and "1 more check fails" in outcome.out
+    result = json.loads(Path("size.json").read_text())
+    assert [own["status"] for own in result["budgets"]] == ["fail", *["unknown"] * 3]
+    suite = ElementTree.parse("size.junit")
+    assert (len(suite.findall(".//error")), len(suite.findall(".//failure"))) == (4, 1)
+    for format in ("markdown", "html", "csv"):
+        assert "before stripping" in Path(f"size.{format}").read_text()
+
+
+def test_a_fault_of_ours_is_not_a_verdict(pair, monkeypatch):
+    monkeypatch.setattr("binheft.gate.check.judged", lambda *_: 1 / 0)
+    assert status("build/libfoo.so", "--max=file=1") == 2
