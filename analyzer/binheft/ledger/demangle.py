@@ -1,52 +1,123 @@
-"""Symbol names as people read them, and as they stay from one build to the next."""
+"""Symbol names as people read them."""
 
 import re
-from contextlib import suppress
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pycxxfilt
 
-from binheft.model.arrays import Bools, Hashes, Ints, ints, joined
-from binheft.model.ledger import Labels
-from binheft.model.names import Names, offsets_holding, to_text
-from binheft.model.owners import Role
+from binheft.model.arrays import Bools
+from binheft.model.names import Names, to_text
 
 FUNCTION_PREFIX = b"[function at 0x"
-_STUB = b"@plt"
+STUB_SUFFIXES = (b"@plt", b"@stub")
+SWIFT_PREFIXES = (b"$s", b"$S", b"$e")
+LONGEST_MANGLED = 8192
+"""The demanglers recurse."""
+LONGEST_READABLE = 32 << 10
+"""A name that would be longer stays mangled."""
 
-# The demanglers recurse, and their output can grow exponentially with back-references.
-_LONGEST_DEMANGLED = 8192
-_DEEPEST_NAMESPACE = 8
+_MOST_WORK = 32 << 20
 _LEGACY_RUST = re.compile(rb"_ZN.*17h[0-9a-f]{16}E(?=\.|$)")
-_CLONE = (
-    rb"cold|hot|part|isra|constprop|lto_priv|localalias|clone|llvm|__uniq|__part|specialized|"
-    rb"argprom|argelim|retelim|llvm_moved|[0-9]+|[0-9A-F]{8,}|[0-9a-f]{16,}"
+
+
+class _Mangling(NamedTuple):
+    """Each lets a name refer back to its own parts, and each such reference may double it."""
+
+    demangle: Callable[[str], str | None]
+    mark: str
+    """Every reference has this character."""
+    reference: re.Pattern[str]
+    """Group 1 is a reference. The pattern may also match what only looks like one, to skip it."""
+    stand_in: Callable[[str], str] | None
+    """Something short that is as long as the reference when mangled, and fits wherever it does."""
+
+
+def _by_llvm(name: str) -> str | None:
+    try:
+        return pycxxfilt.demangle(name)
+    except ValueError:
+        return None
+
+
+def _by_demumble(name: str) -> str | None:
+    import pydemumble
+
+    return str(pydemumble.demangle(name))
+
+
+def _itanium_stand_in(reference: str) -> str:
+    """The second part of the name, or for a template parameter a class called `a`."""
+    count = len(reference) - 1
+    return f"S{'0' * (count - 1)}_" if reference[0] == "S" else f"{count}{'a' * count}"
+
+
+_ITANIUM = _Mangling(
+    _by_llvm,
+    "_",
+    re.compile(r"(S(?:[1-9A-RU-Z]|[1-9A-F][0-9A-Z]{1,2})_|(?<!S)T\d{0,2}_)"),
+    _itanium_stand_in,
 )
-_UNSTEADY_SUFFIX = re.compile(rb"(?<=.)(?:\.(?:%b))+$|@@?(?!plt$)[A-Za-z][\w.]*$" % _CLONE)
-_UNSTEADY_MSVC = re.compile(rb"(?<=\?A0x)[0-9a-fA-F]+(?=@)|(?<=<lambda_)[0-9a-f]{32}(?=>)")
-# libc++ tags its inline functions with its own version: [abi:ne190102].
-_LIBCXX_TAG = re.compile(rb"B(?:7v|8[a-z]{2}|9[a-z]{3})[0-9]{6}")
-_NUMBERED = (
-    b"OUTLINED_FUNCTION_", b"GCC_except_table", b"__unnamed_", b"_MergedGlobals",
-)  # fmt: skip
-_NUMBER = re.compile(rb"[0-9]{1,10}$")
+_MSVC = _Mangling(_by_llvm, "@", re.compile(r"(?:(?<=[UVT])|(?<=[^@]@))([1-9])"), lambda _: "0")
+_RUST = _Mangling(
+    _by_llvm,
+    "B",
+    re.compile(r"[CMX]s[0-9a-zA-Z]+_|KB[0-9a-zA-Z]+_|(B[0-9a-zA-Z]{1,3}_)"),
+    lambda reference: f"C{len(reference) - 2}{'a' * (len(reference) - 2)}",
+)
+_SWIFT = _Mangling(_by_demumble, "A", re.compile(r"(A[a-z\d]*[A-Z_])[Gt]"), None)
 
 
 def display_name(raw: bytes) -> str:
-    if raw == FUNCTION_PREFIX:
-        return "[functions without names]"
-    if raw.endswith(_STUB):
-        return display_name(raw.removesuffix(_STUB)) + to_text(_STUB)
-    text = to_text(raw)
-    if len(raw) > _LONGEST_DEMANGLED or not raw.startswith((b"_Z", b"?", b"_R")):
-        return text
-    if legacy := _LEGACY_RUST.match(raw):
-        import pydemumble
+    if raw.endswith(STUB_SUFFIXES):
+        target, at, suffix = raw.rpartition(b"@")
+        return _readable(target) + to_text(at + suffix)
+    return "[functions without names]" if raw == FUNCTION_PREFIX else _readable(raw)
 
-        return str(pydemumble.demangle(to_text(legacy[0])) or text)
-    with suppress(ValueError):
-        return pycxxfilt.demangle(text.partition(".")[0] if raw[:2] == b"_R" else text) or text
+
+def _readable(raw: bytes) -> str:
+    text = to_text(raw)
+    if len(raw) > LONGEST_MANGLED:
+        return text
+    if raw.startswith(b"_Z"):
+        if b"17h" in raw and (legacy := _LEGACY_RUST.match(raw)):
+            return _by_demumble(to_text(legacy[0])) or text
+        return _demangled(text, _ITANIUM) or text
+    if raw.startswith(b"?"):
+        return _demangled(text, _MSVC) or text
+    if raw.startswith(b"_R"):
+        return _demangled(text.partition(".")[0], _RUST) or text
+    if raw.startswith(SWIFT_PREFIXES):
+        return _demangled(text, _SWIFT) or text
     return text
+
+
+def _demangled(name: str, mangling: _Mangling) -> str | None:
+    if len(name) << name.count(mangling.mark) > _MOST_WORK and not _is_bounded(name, mangling):
+        return None
+    readable = mangling.demangle(name)
+    return readable if readable and len(readable) <= LONGEST_READABLE else None
+
+
+def _is_bounded(name: str, mangling: _Mangling) -> bool:
+    """The demanglers have no limit, and 200 bytes can stand for gigabytes.
+
+    So the references are let in a few at a time, with stand-ins for the later ones, and the size
+    so far says how many more are safe.
+    """
+    references = [match.span() for match in mangling.reference.finditer(name) if match[1]]
+    size, let_in = len(name), 0
+    while (let_in := let_in + (_MOST_WORK // size).bit_length() - 1) < len(references):
+        if mangling.stand_in is None:
+            return False
+        trial = list(name)
+        for start, end in references[let_in:]:
+            trial[start:end] = mangling.stand_in(name[start:end])
+        size = len(mangling.demangle("".join(trial)) or "")
+        if not 0 < size <= LONGEST_READABLE:
+            return False
+    return True
 
 
 def is_rust(names: Names) -> Bools:
@@ -68,67 +139,3 @@ def hash_free_names(names: Names) -> tuple[Names, Bools]:
     rust = is_rust(names)
     readable = Names.of(map(display_name, names.take(rust).tolist()))
     return names.replaced(np.flatnonzero(rust), readable), rust
-
-
-def steady_names(owners: Labels, eligible: Bools) -> Names:
-    """Without the suffixes, counters and hashes that compilers make up afresh in each build."""
-    names, eligible = owners.names, eligible & owners.named
-    itanium, microsoft = (names.startswith(prefix) & eligible for prefix in (b"_Z", b"?"))
-    stem = names.first_of(
-        np.sort(joined([offsets_holding(names.blob, c) for c in (b".", b"@")])), 1
-    )
-    lengths = np.where(itanium, stem, names.lengths)
-    lengths = np.where(names.endswith(_STUB), names.lengths, lengths)
-    suffixed = (stem < lengths) & eligible & ~microsoft
-    rows = np.flatnonzero(suffixed | names.startswith(*_NUMBERED))
-    lengths[rows] = [len(_without_suffixes(name)) for name in names.take(rows).tolist()]
-    # An address names a function in one build only.
-    lengths[owners.having(Role.NAMELESS) & names.startswith(FUNCTION_PREFIX)] = len(FUNCTION_PREFIX)
-    names = Names(names.blob, names.starts, lengths)
-
-    rows = np.flatnonzero(microsoft | (itanium & _may_have_abi_tag(names)))
-    steady = [
-        _UNSTEADY_MSVC.sub(b"0", name) if name[:1] == b"?" else _LIBCXX_TAG.sub(b"", name)
-        for name in names.take(rows).tolist()
-    ]
-    return names.replaced(rows, Names.of(steady))
-
-
-def linkage_free_hashes(names: Names) -> Hashes:
-    """Equal for a function and the same one made `static`, which adds an L to its mangled name."""
-    hashes = names.hashes()
-    rows = np.flatnonzero(names.startswith(b"_ZL", b"_ZN"))
-    nested = names.take(rows).startswith(b"_ZN")
-    at, ends = names.starts[rows] + 2 + nested, (names.starts + names.lengths)[rows]
-    # Step over each enclosing namespace: one or two digits, and that many letters.
-    for _ in range(_DEEPEST_NAMESPACE):
-        inside = at + 2 < ends
-        rows, at, ends = rows[inside], at[inside], ends[inside]
-        tens, units = (ints(names.blob[at + ahead]) - ord("0") for ahead in (0, 1))
-        marked = tens == ord("L") - ord("0")
-        hashes[rows[marked]] = _without_byte(names.take(rows[marked]), at[marked]).hashes()
-        step = np.where((units >= 0) & (units <= 9), 2 + 10 * tens + units, 1 + tens)
-        at = np.where((tens > 0) & (tens <= 9), at + step, ends)
-    return hashes
-
-
-def _without_byte(names: Names, offset: Ints) -> Names:
-    before = offset - names.starts
-    starts = np.column_stack([names.starts, offset + 1]).ravel()
-    lengths = np.column_stack([before, names.lengths - before - 1]).ravel()
-    halves = Names(names.blob, starts, lengths).packed()
-    return Names(halves.blob, halves.starts[::2], names.lengths - 1)
-
-
-def _may_have_abi_tag(names: Names) -> Bools:
-    at = offsets_holding(names.blob[:-8], b"B")
-    for ahead, low, high in ((1, "7", "9"), (2, "a", "z"), (5, "0", "9"), (8, "0", "9")):
-        at = at[(names.blob[at + ahead] >= ord(low)) & (names.blob[at + ahead] <= ord(high))]
-    return names.first_of(at) < names.lengths if len(at) else np.zeros(len(names), bool)
-
-
-def _without_suffixes(name: bytes) -> bytes:
-    if len(name) > _LONGEST_DEMANGLED:
-        return name
-    name = _UNSTEADY_SUFFIX.sub(b"", name)
-    return _NUMBER.sub(b"", name) if name.startswith(_NUMBERED) else name

@@ -11,14 +11,10 @@ from itertools import repeat
 
 import numpy as np
 
-from binheft.ledger.demangle import (
-    display_name,
-    hash_free_names,
-    linkage_free_hashes,
-    steady_names,
-)
+from binheft.ledger.demangle import display_name, hash_free_names
 from binheft.ledger.namesakes import Extents, Pairs, identities, qualifiers
-from binheft.ledger.qualified import GLOBAL_NAMESPACE, family_of, namespaces_of
+from binheft.ledger.scopes import family_of_symbol, namespaces_of
+from binheft.ledger.steady import linkage_free_hashes, steady_names
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -314,7 +310,7 @@ def _namespaces(symbols: Labels) -> Labels:
     named, pools = np.flatnonzero(symbols.named), np.flatnonzero(symbols.having(Role.POOL))
     parts = Labels.concat(
         [
-            namespaces_of(symbols.names.take(named)).pooling(GLOBAL_NAMESPACE),
+            namespaces_of(symbols.names.take(named)),
             replace(symbols.owners(pools), names=symbols.names.take(pools).packed()),
             Labels.constant(_UNKNOWN_NAMESPACE, 1, Role.POOL),
         ]
@@ -325,6 +321,6 @@ def _namespaces(symbols: Labels) -> Labels:
 
 
 def _families(symbols: Labels) -> Labels:
-    texts = zip(map(display_name, symbols.names.tolist()), symbols.named.tolist(), strict=True)
-    names = Names.of(family_of(text) if named else text for text, named in texts)
+    pairs = zip(symbols.names.tolist(), symbols.named.tolist(), strict=True)
+    names = Names.of(family_of_symbol(raw) if named else display_name(raw) for raw, named in pairs)
     return Labels(symbols.codes, names, roles=symbols.roles)

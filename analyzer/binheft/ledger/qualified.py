@@ -2,10 +2,6 @@
 
 import re
 
-from binheft.ledger.demangle import display_name
-from binheft.model.ledger import Labels
-from binheft.model.names import Names
-
 GLOBAL_NAMESPACE = "[global namespace]"
 
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)|`anonymous namespace'")
@@ -22,7 +18,10 @@ _MADE_UP = r"(?<=::)`[a-zA-Z][a-zA-Z ]*'"
 _BRACKETS = re.compile(rf"{_OPERATOR}(?: (?=<))?|{_MADE_UP}|->|[<>()`'{{}}]")
 _CLOSERS = {"<": ">", "(": ")", "`": "'", "{": "}"}
 _PARAMETERS = re.compile(r"\(\)(?![ a-z&]*::)")
-_TRAIT_IMPL = re.compile(r"<[&*]?(?:mut |dyn |const )?([\w:]+)")
+_RUST_PATH = re.compile(r"\w+(?:::\w+)+")
+_RUST_INNER = re.compile(r"(?<=\w)<[^<>]*>")
+# In the order in which they depend on each other. Any other crate may depend on them all.
+_RUST_LIBRARY = ("core", "alloc", "std")
 
 
 def outline(name: str) -> str:
@@ -67,8 +66,8 @@ def _emptied(text: str) -> str:
 
 def scope_of(name: str) -> str:
     """All that encloses the name: `ns::Box` for `ns::Box<int>::get()`. Empty if nothing does."""
-    if rust_type := _TRAIT_IMPL.match(name):
-        return rust_type[1]
+    if name.startswith("<"):
+        return _home_of_impl(name)
     qualified = outline(name)
     if about := _ABOUT.match(qualified):
         is_type = about[0].startswith(("vtable", "VTT", "typeinfo", "construction"))
@@ -81,13 +80,29 @@ def scope_of(name: str) -> str:
     return "::".join(parts[:local])
 
 
+def _home_of_impl(name: str) -> str:
+    """Rust writes `<Type as Trait>::f`, and the code is from the crate of one or the other.
+
+    That is the one which can see both: never the standard library's if the other is not.
+    """
+    inner, replaced = name[1:].replace("->", ""), 1
+    while replaced:
+        inner, replaced = _RUST_INNER.subn("", inner)
+    type_, _, trait = inner.partition(">::")[0].rpartition(" as ")
+    # A function type, or a tuple or slice, belongs to no crate, whatever it is made of.
+    type_ = "" if re.match(r"[&*]?(?:mut |const )?(?:[(\[]|(?:\w+ )*fn\()", type_) else type_
+    paths = [found[0] for part in (type_, trait) if (found := _RUST_PATH.search(part))]
+    return max(paths, key=_rust_rank, default="")
+
+
+def _rust_rank(path: str) -> int:
+    crate = path.partition("::")[0]
+    return _RUST_LIBRARY.index(crate) if crate in _RUST_LIBRARY else len(_RUST_LIBRARY)
+
+
 def namespace_of(name: str) -> str:
     """The outermost namespace, class or crate."""
     return scope_of(name).partition("::")[0] or GLOBAL_NAMESPACE
-
-
-def namespaces_of(symbols: Names) -> Labels:
-    return Labels(*Names.of(namespace_of(display_name(raw)) for raw in symbols.tolist()).unique())
 
 
 def family_of(name: str) -> str:

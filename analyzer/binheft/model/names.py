@@ -178,9 +178,14 @@ class Names:
             found[rows] = True
         return found
 
-    def endswith(self, suffix: bytes) -> Bools:
-        length = np.minimum(self.lengths, len(suffix))
-        return Names(self.blob, self.starts + self.lengths - length, length).startswith(suffix)
+    def endswith(self, *suffixes: bytes) -> Bools:
+        found = np.zeros(len(self), bool)
+        for suffix in suffixes:
+            length = np.minimum(self.lengths, len(suffix))
+            found |= Names(self.blob, self.starts + self.lengths - length, length).startswith(
+                suffix
+            )
+        return found
 
     def equals(self, *names: bytes) -> Bools:
         found = np.zeros(len(self), bool)
