@@ -12,8 +12,8 @@ import numpy as np
 from binheft.debuginfo.find import read_debug_info
 from binheft.files import release
 from binheft.formats.binary import Binary, open_binary, reading
-from binheft.formats.instructions import data_references, stored_pointers
 from binheft.formats.rtti import rtti_symbols
+from binheft.formats.scanning import data_references, stored_pointers
 from binheft.formats.stripping import stripped_size
 from binheft.ledger.attribution import attribute
 from binheft.ledger.combine import combined
@@ -30,7 +30,7 @@ from binheft.ledger.identity import (
 from binheft.ledger.layers import Attribution
 from binheft.ledger.origins import origin_edges, origin_labels, symbol_scopes
 from binheft.ledger.range_views import edges_of, with_range_views
-from binheft.model.arrays import Ints, distinct, joined, narrowed
+from binheft.model.arrays import Ints, distinct, ints, joined, narrowed
 from binheft.model.debug import DebugInfo
 from binheft.model.delivery import Delivery
 from binheft.model.errors import BinheftError
@@ -43,16 +43,12 @@ from binheft.model.sections import Class, SectionFlag
 from binheft.model.size import (
     CAUSE_LABELS,
     ORIGIN_VIEWS,
-    STANDARD_VIEWS,
     SYMBOL_VIEWS,
-    VIEWS,
     Companions,
     Explain,
     Needs,
 )
 from binheft.model.symbols import SymbolFlag, Symbols
-
-EXPLAIN = "explained"
 
 # Sections alone should come at once, and past these sizes attribution would dominate.
 _EXPLAINED_UP_TO = {Explain.NO: 0, Explain.IF_QUICK: 4 << 20, Explain.YES: 32 << 20}
@@ -133,8 +129,7 @@ class Analysis:
     @cached_property
     def ledger(self) -> Ledger:
         image, symbols, (ranges, aliases) = self.image, self.symbols, self._attributed
-        compiler, sources, notes = self._description
-        ledger = _ledger_of(self.path, image, ranges, compiler)
+        ledger = _with_rows(self._description, image, ranges)
         scopes = symbol_scopes(self.debug, symbols)
         ledger.labels["symbol"] = symbol_labels(ranges, symbols, scopes, self._members)
         if self.with_origins:
@@ -147,9 +142,6 @@ class Analysis:
             # The symbols' names come first in the blob of all owners, so the aliases can share it.
             aliases=Aliases(aliases.symbol, replace(aliases.names, blob=ranges.names.blob)),
             explained=1 - unnamed / total if total else 1.0,
-            sources=sources,
-            notes=notes,
-            firmware=image.firmware and image.firmware.with_regions(self.debug.regions),
             lacks=ledger.lacks | self._lacked_names(),
         )
 
@@ -178,9 +170,14 @@ class Analysis:
         return Lack.LOCAL_SYMBOLS if lost else Lack.NOTHING
 
     @cached_property
-    def _description(self) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
-        notes = (*self.image.notes, *self.debug.notes, *self._advice())
-        return self.image.compiler, self._sources(), notes
+    def _description(self) -> Ledger:
+        ledger = _described(self.path, self.image)
+        return replace(
+            ledger,
+            sources=self._sources(),
+            notes=(*ledger.notes, *self.debug.notes, *self._advice()),
+            firmware=ledger.firmware and ledger.firmware.with_regions(self.debug.regions),
+        )
 
     def _sources(self) -> tuple[str, ...]:
         image = self.image
@@ -216,13 +213,11 @@ def analyse(path: Path, companions: Companions = _NO_COMPANIONS) -> list[Analysi
 def read_ledger(
     path: Path,
     companions: Companions = _NO_COMPANIONS,
-    views: Needs | Collection[str] = _STANDARD_NEEDS,
+    needs: Needs = _STANDARD_NEEDS,
+    views: Needs | Collection[str] = (),
 ) -> Ledger:
     """The ledger of a binary, with only as much attribution as is needed."""
-    needs = views
-    if not isinstance(needs, Needs):
-        asked = STANDARD_VIEWS if needs is VIEWS else tuple(needs)
-        needs = Needs(asked, Explain.YES if EXPLAIN in asked else Explain.NO)
+    needs = views if isinstance(views, Needs) else Needs(tuple(views)) if views else needs
     binary, views, explain = open_binary(path, companions.arch), needs.views, needs.explain
     with_origins = any(view in (*ORIGIN_VIEWS, "source", "producer") for view in views)
     needs_names = (
@@ -315,11 +310,28 @@ def by_section(path: Path, image: Image, views: Collection[str] = ()) -> tuple[A
         classes=sections.classes[rows].astype(np.int8),
     )
     ranges = _classed(image, whole, edges_of(tables))
-    ledger = _ledger_of(path, image, ranges, image.compiler)
+    ledger = _with_rows(_described(path, image), image, ranges)
     return ranges, with_range_views(ledger, sections, ranges, tables)
 
 
-def _ledger_of(path: Path, image: Image, ranges: Attribution, compiler: str) -> Ledger:
+def _described(path: Path, image: Image) -> Ledger:
+    """What is true of the file as a whole, in a ledger that has no rows yet."""
+    return Ledger(
+        path.name,
+        image.format,
+        image.architecture,
+        image.compiler,
+        *(ints(), ints(), ints(), ints(), np.zeros(0, bool), {}),
+        notes=tuple(image.notes),
+        delivery=Delivery({image.architecture: stripped_size(image)}, gpu=gpu_code(image)),
+        lacks=lacks_of_file(image),
+        firmware=image.firmware,
+        needed=image.needed,
+        load_alignment=image.load_alignment or 0,
+    )
+
+
+def _with_rows(ledger: Ledger, image: Image, ranges: Attribution) -> Ledger:
     """The figures, and the owners that sections alone give."""
     sections, section = image.sections, ranges.section
     stored = sections.file_size
@@ -334,26 +346,18 @@ def _ledger_of(path: Path, image: Image, ranges: Attribution, compiler: str) -> 
 
     segment = np.where(sections.segment < 0, len(image.segments), sections.segment)
     segments = Labels(segment.astype(np.int32)[section], Names.of([*image.segments, _NO_SEGMENT]))
-    whole_file = path.name if image.linked and not len(image.members) else ARCHIVE
-    return Ledger(
-        path.name,
-        image.format,
-        image.architecture,
-        compiler,
-        before(sections.start + stored),
-        before(sections.start + sections.vm_size),
-        ranges.classes,
-        ranges.kind,
-        ranges.inferred,
-        {
+    whole_file = ledger.name if image.linked and not len(image.members) else ARCHIVE
+    return replace(
+        ledger,
+        file=before(sections.start + stored),
+        vm=before(sections.start + sections.vm_size),
+        classes=ranges.classes,
+        kinds=ranges.kind,
+        inferred=ranges.inferred,
+        labels={
             "section": section_labels(sections, section),
             "segment": segments.pooling(_NO_SEGMENT),
             "member": member_labels(image, section, whole_file),
             "slice": Labels.constant(image.architecture, len(section)),
         },
-        notes=tuple(image.notes),
-        delivery=Delivery({image.architecture: stripped_size(image)}, gpu=gpu_code(image)),
-        load_alignment=image.load_alignment or 0,
-        lacks=lacks_of_file(image),
-        firmware=image.firmware,
     )

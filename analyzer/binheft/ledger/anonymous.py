@@ -17,6 +17,7 @@ from binheft.model.arrays import (
     among,
     batches,
     distinct,
+    factorize,
     filled,
     ints,
     offsets_of,
@@ -26,7 +27,7 @@ from binheft.model.arrays import (
     stable_order,
 )
 from binheft.model.image import Image, Kind, Ranges, References
-from binheft.model.names import Names
+from binheft.model.names import Names, combined_hashes
 from binheft.model.owners import Role
 from binheft.model.sections import PROGRAM, Class, SectionFlag
 
@@ -154,10 +155,13 @@ def paint_rest(layers: Layers, image: Image) -> None:
 
     free = layers.canvas.free()
     section = sections.index_of(free.position)
-    codes, names = sections.label.take(section).unique()
-    texts = names.tolist()
-    unnamed = Names.of(b"[unnamed in %b]" % name.strip(b"[]") for name in texts)
-    structural = Names.of(name if name[:1] == b"[" else b"[section %b]" % name for name in texts)
+    used, codes = distinct(section), np.zeros(len(sections), np.int64)
+    made_up = sections.has(SectionFlag.MADE_UP)[used]
+    codes[used], first = factorize(combined_hashes(sections.label.take(used).hashes(), made_up))
+    names = list(zip(sections.label.take(used[first]).tolist(), made_up[first], strict=True))
+    codes = codes[section]
+    unnamed = Names.of(b"[unnamed in %b]" % (name[1:-1] if ours else name) for name, ours in names)
+    structural = Names.of(name if ours else b"[section %b]" % name for name, ours in names)
     program = holds_program[section]
     owner = np.where(program, layers.named(unnamed)[codes], layers.named(structural)[codes])
     layers.paint(free.position, free.size, np.where(program, Kind.UNNAMED, Kind.STRUCTURE), owner)

@@ -80,7 +80,7 @@ def _readable(raw: bytes) -> str:
     text = to_text(raw)
     if len(raw) > LONGEST_MANGLED:
         return text
-    if raw.startswith(b"_Z"):
+    if raw.startswith((b"_Z", b"___Z")):
         if b"17h" in raw and (legacy := _LEGACY_RUST.match(raw)):
             return _by_demumble(to_text(legacy[0])) or text
         return _demangled(text, _ITANIUM) or text

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from binheft.formats.magic import IR_ADVICE
 from binheft.ledger.layers import Attribution
 from binheft.model.arrays import among, sum_by
 from binheft.model.image import Image, Kind
@@ -16,12 +15,13 @@ _LEAST_UNNAMED_CODE = 32
 
 def lacks_of_file(image: Image) -> Lack:
     """Those that show without reading symbols."""
-    lacks = Lack.NOTHING
-    if image.holds_ir or any(IR_ADVICE in note for note in image.notes):
-        lacks |= Lack.MACHINE_CODE
-    if image.sections.label.equals(b"[nested archive]").any():
-        lacks |= Lack.NESTED_ARCHIVES
-    return lacks
+    found = {
+        Lack.MACHINE_CODE: image.holds_ir,
+        Lack.NESTED_ARCHIVES: image.nests_archives,
+        Lack.CONTENTS: image.is_packed,
+        Lack.SECTIONS: not image.has_section_headers,
+    }
+    return Lack(sum(lack.value for lack, holds in found.items() if holds))
 
 
 def has_lost_names(image: Image, symbols: Symbols, ranges: Attribution) -> bool:
@@ -38,7 +38,9 @@ def has_lost_names(image: Image, symbols: Symbols, ranges: Attribution) -> bool:
     if (is_code & holds_symbols[section] & is_function).any():
         return True
     # Compilers leave constants unnamed too, so data counts only where no local name is left.
-    local = ~symbols.has(SymbolFlag.GLOBAL) & (symbols.position >= 0)
-    locals_of_member = sum_by(symbols.member[local], local[local], len(image.members) + 1)
+    local = ~symbols.has(SymbolFlag.GLOBAL | SymbolFlag.STUB) & (symbols.position >= 0)
+    bare = sum_by(symbols.member[local], local[local], len(image.members) + 1) == 0
     is_data = ~is_code & ~sections.has(SectionFlag.MERGED | SectionFlag.SLOTS)[section]
-    return bool((is_data & (locals_of_member[sections.member[section]] == 0)).any())
+    # A symbol whose size is inferred may have swallowed one that lost its name.
+    doubtful = ranges.section[ranges.inferred & (ranges.kind == Kind.SYMBOL) & image.linked]
+    return bool(bare[sections.member[np.append(section[is_data], doubtful)]].any())

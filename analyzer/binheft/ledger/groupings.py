@@ -11,27 +11,22 @@ from itertools import repeat
 
 import numpy as np
 
-from binheft.ledger.demangle import display_name, hash_free_names
-from binheft.ledger.namesakes import Extents, Pairs, identities, qualifiers
+from binheft.ledger.demangle import display_name
+from binheft.ledger.matching import Side, one_for_each_thing
+from binheft.ledger.namesakes import qualifiers
 from binheft.ledger.scopes import family_of_symbol, namespaces_of
-from binheft.ledger.steady import linkage_free_hashes, steady_names
 from binheft.model.arrays import (
-    NOWHERE,
     Bools,
-    Hashes,
     Ints,
     among,
     factorize,
-    filled,
-    ints,
     joined,
-    offsets_of,
     zeros,
 )
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.frozen import frozen
 from binheft.model.image import Kind
-from binheft.model.ledger import ACCOUNT, CLASSES, Labels, Ledger
+from binheft.model.ledger import CLASSES, Labels, Ledger
 from binheft.model.names import Names
 from binheft.model.owners import Owner, Role
 from binheft.model.size import CAUSE_LABELS, FUNCTION_LABELS, VIEWS
@@ -201,101 +196,17 @@ def labels_of(ledger: Ledger, view: str) -> Labels:
 
 
 def _by_owner(ledgers: Sequence[Ledger], view: str, steady: bool) -> Grouping:
-    """One group for each thing. If `steady`, names that differ only from build to build agree."""
-    labels = [labels_of(ledger, view) for ledger in ledgers]
-    used = [own.used() for own in labels]
-    owners = Labels.concat([own.owners(codes) for own, codes in zip(labels, used, strict=True)])
-    if any(ledger.account < ACCOUNT for ledger in ledgers):
-        # Its namesakes were told apart by the base names of their files alone.
-        scopes = owners.scopes and owners.scopes.path_tails(1)
-        owners = replace(owners, scopes=scopes, members=None, ordinals=None)
-    mangled = view in FUNCTION_LABELS
-    if mangled:
-        owners, keys, rust = _symbol_keys(owners, steady)
-    else:
-        keys, rust = owners.names.hashes(), np.zeros(len(owners.names), bool)
-
-    earlier = np.arange(len(keys)) < len(keys) - len(used[-1])
-    name = factorize(keys)[0]
-    if view == "symbol" and len(ledgers) > 1:
-        name = _through_aliases(name, keys, earlier, ledgers, used)
-
-    def extents() -> Extents:
-        parts = [Extents.of(ledger, own) for ledger, own in zip(ledgers, labels, strict=True)]
-        sides = list(zip(parts, used, strict=True))
-        own = joined([part.own[codes] for part, codes in sides])
-        return Extents(own, joined([part.charged[codes] for part, codes in sides]))
-
-    identity = identities(owners, name, earlier, extents, rust)
-    group, first = factorize(name * (identity.max(initial=0) + 1) + identity)
-    # Each group is named as the later build has it.
-    first[group[~earlier][::-1]] = np.flatnonzero(~earlier)[::-1]
-
-    starts = offsets_of(np.array([len(codes) for codes in used]))
-    codes = joined(list(map(_recoded, labels, used, np.split(group, starts[1:]))))
-    groups = replace(owners.owners(first), codes=codes)
-    return Grouping(groups, name[first], of_symbols=view == "symbol", mangled=mangled)
-
-
-def _symbol_keys(owners: Labels, steady: bool) -> tuple[Labels, Hashes, Bools]:
-    """The owners as they are to be shown, a key for the name of each, and which are Rust's."""
-    names, rust = hash_free_names(owners.names)
-    # Rust's files and members are codegen units, whose names are hashes too.
-    scopes, members = (own and own.only(~rust) for own in (owners.scopes, owners.members))
-    owners = replace(owners, scopes=scopes, members=members)
-    if not steady:
-        return owners, names.hashes(), rust
-    shown = steady_names(owners, ~rust)
-    ordinals = owners.ordinals
-    if ordinals is not None:
-        # Without their counters, the helpers that a compiler makes up are all one thing.
-        homeless = np.equal((scopes or Names.blank(len(shown))).lengths, 0)
-        ordinals = np.where(homeless & (shown.lengths != owners.names.lengths), 0, ordinals)
-    keys = linkage_free_hashes(shown)
-    keys[rust] = names.take(rust).hashes()
-    return replace(owners, names=shown, ordinals=ordinals), keys, rust
-
-
-def _through_aliases(
-    name: Ints, keys: Hashes, earlier: Bools, ledgers: Sequence[Ledger], used: Sequence[Ints]
-) -> Ints:
-    """Which of several names owns the bytes may differ by build, as for a constructor's two."""
-    builds = np.zeros((2, len(name)), bool)
-    builds[ints(earlier), name] = True
-    lone = ~builds.all(axis=0)[name]
-    renumbered = np.arange(len(name))
-    for side, ledger, codes in zip((earlier, ~earlier), ledgers, used, strict=True):
-        entry = filled(len(ledger.labels["symbol"].names), NOWHERE)
-        entry[codes] = np.flatnonzero(side)
-        owner = entry[ledger.aliases.symbol]
-        rows = np.flatnonzero((owner >= 0) & lone[owner])
-        aliases = Labels(rows, ledger.aliases.names.take(rows))
-        other = np.flatnonzero(lone & ~side)
-        keyed = np.append(_symbol_keys(aliases, steady=True)[1], keys[other])
-        owner = np.append(owner[rows], other)
-        pairs = Pairs(np.arange(len(keyed)) < len(rows))
-        pairs.join_lone(keyed)
-        alias = np.flatnonzero(~pairs.free[: len(rows)])
-        alias = alias[factorize(owner[alias])[1]]
-        own, counterpart = owner[alias], owner[pairs.partner[alias]]
-        renumbered[name[counterpart]] = name[own]
-        lone[own] = lone[counterpart] = False
-    return renumbered[name]
-
-
-def _recoded(labels: Labels, used: Ints, groups: Ints) -> Ints:
-    table = np.zeros(len(labels.names), np.int32)
-    table[used] = groups
-    return table[labels.codes]
+    sides = [Side.of(ledger, labels_of(ledger, view)) for ledger in ledgers]
+    groups, namesake = one_for_each_thing(sides, view, steady)
+    return Grouping(groups, namesake, of_symbols=view == "symbol", mangled=view in FUNCTION_LABELS)
 
 
 def _regrouped(finer: Grouping, coarser: Callable[[Labels], Labels]) -> Grouping:
     """`coarser` gives, for Labels with a row for each finer group, the coarser one of each."""
-    labels = coarser(finer.labels.owners(np.arange(len(finer))))
-    used = labels.used()
-    group, first = factorize(labels.names.take(used).hashes())
-    codes = _recoded(labels, used, group)[finer.codes]
-    return Grouping(replace(labels.owners(used[first]), codes=codes), of_symbols=finer.of_symbols)
+    labels = coarser(finer.labels.owners(np.arange(len(finer)))).compacted()
+    group, first = factorize(labels.names.hashes())
+    codes = group.astype(np.int32)[labels.codes][finer.codes]
+    return Grouping(replace(labels.owners(first), codes=codes), of_symbols=finer.of_symbols)
 
 
 def _directories(units: Labels) -> Labels:

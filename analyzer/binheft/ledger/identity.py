@@ -11,14 +11,14 @@ from binheft.model.image import Image
 from binheft.model.ledger import Labels
 from binheft.model.names import Names, combined_hashes
 from binheft.model.owners import Role
-from binheft.model.sections import Sections
+from binheft.model.sections import SectionFlag, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
 ARCHIVE = "[archive]"
 
 
 def section_labels(sections: Sections, section: Ints) -> Labels:
-    made_up = sections.label.startswith(b"[")
+    made_up = sections.has(SectionFlag.MADE_UP)
     return Labels(section, sections.label, roles=made_up * np.int8(Role.POOL))
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.model.arrays import (
     Bools,
     Hashes,
@@ -21,7 +20,7 @@ from binheft.model.arrays import (
     sum_by,
     zeros,
 )
-from binheft.model.ledger import Labels, Ledger
+from binheft.model.ledger import Labels
 from binheft.model.names import Names, combined_hashes
 from binheft.model.owners import Owner
 
@@ -36,11 +35,6 @@ class Extents(NamedTuple):
     """Of a symbol itself."""
     charged: Ints
     """With the literals and table entries that it pays for."""
-
-    @staticmethod
-    def of(ledger: Ledger, labels: Labels) -> "Extents":
-        columns = ledger.vm * among(ledger.kinds, SYMBOL_KINDS), ledger.vm
-        return Extents(*(sum_by(labels.codes, own, len(labels.names)) for own in columns))
 
 
 def identities(

@@ -1,6 +1,7 @@
 """Taking a demangled name apart: its scope, and its template without the arguments."""
 
 import re
+from typing import NamedTuple
 
 GLOBAL_NAMESPACE = "[global namespace]"
 
@@ -18,8 +19,8 @@ _MADE_UP = r"(?<=::)`[a-zA-Z][a-zA-Z ]*'"
 _BRACKETS = re.compile(rf"{_OPERATOR}(?: (?=<))?|{_MADE_UP}|->|[<>()`'{{}}]")
 _CLOSERS = {"<": ">", "(": ")", "`": "'", "{": "}"}
 _PARAMETERS = re.compile(r"\(\)(?![ a-z&]*::)")
-_RUST_PATH = re.compile(r"\w+(?:::\w+)+")
-_RUST_INNER = re.compile(r"(?<=\w)<[^<>]*>")
+_RUST_PATH = re.compile(r"[&*<]*(?:mut |const |dyn )*(\w+(?:::\w+)+)")
+_RUST_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 # In the order in which they depend on each other. Any other crate may depend on them all.
 _RUST_LIBRARY = ("core", "alloc", "std")
 
@@ -29,6 +30,7 @@ def outline(name: str) -> str:
     about = _ABOUT.match(name)
     prefix = about[0] if about else ""
     text = _emptied(_ANONYMOUS.sub(_ANONYMOUS_MARK, name[len(prefix) :]))
+    text = text.removeprefix("decltype() ")
     # In `void (*table[4])(int)`, as MSVC writes it, the name is inside the first brackets.
     if (pointer := re.search(r"\((?:__\w+ )?\*(?:const |\*)*([\w:]+)", name)) and re.search(
         r" \(\)(?:\(\)|\[)", text
@@ -67,7 +69,8 @@ def _emptied(text: str) -> str:
 def scope_of(name: str) -> str:
     """All that encloses the name: `ns::Box` for `ns::Box<int>::get()`. Empty if nothing does."""
     if name.startswith("<"):
-        return _home_of_impl(name)
+        # The code is from the crate of the type or of the trait: the one that can see both.
+        return max(filter(None, parts_of_impl(name)), key=_rust_rank, default="")
     qualified = outline(name)
     if about := _ABOUT.match(qualified):
         is_type = about[0].startswith(("vtable", "VTT", "typeinfo", "construction"))
@@ -80,19 +83,21 @@ def scope_of(name: str) -> str:
     return "::".join(parts[:local])
 
 
-def _home_of_impl(name: str) -> str:
-    """Rust writes `<Type as Trait>::f`, and the code is from the crate of one or the other.
+class Impl(NamedTuple):
+    """The paths in Rust's `<Type as Trait>::f`; empty for one that belongs to no crate."""
 
-    That is the one which can see both: never the standard library's if the other is not.
-    """
+    type: str
+    trait: str
+
+
+def parts_of_impl(name: str) -> Impl:
     inner, replaced = name[1:].replace("->", ""), 1
     while replaced:
-        inner, replaced = _RUST_INNER.subn("", inner)
-    type_, _, trait = inner.partition(">::")[0].rpartition(" as ")
-    # A function type, or a tuple or slice, belongs to no crate, whatever it is made of.
-    type_ = "" if re.match(r"[&*]?(?:mut |const )?(?:[(\[]|(?:\w+ )*fn\()", type_) else type_
-    paths = [found[0] for part in (type_, trait) if (found := _RUST_PATH.search(part))]
-    return max(paths, key=_rust_rank, default="")
+        inner, replaced = _RUST_ARGUMENTS.subn("", inner)
+    head = inner.partition(">::")[0]
+    type_, _, trait = head.rpartition(" as ") if " as " in head else (head, "", "")
+    paths = (_RUST_PATH.match(part) for part in (type_, trait))
+    return Impl(*(found[1] if found else "" for found in paths))
 
 
 def _rust_rank(path: str) -> int:

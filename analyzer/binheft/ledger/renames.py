@@ -15,7 +15,8 @@ from binheft.ledger.groupings import Grouping
 from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.ledger.namesakes import Pairs
 from binheft.ledger.qualified import outline
-from binheft.model.arrays import NOWHERE, Bools, Hashes, Ints, among, filled, joined, sum_by
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, filled, ints, joined, sum_by
+from binheft.model.image import Kind
 from binheft.model.ledger import Ledger
 from binheft.model.names import Names, combined_hashes
 
@@ -45,7 +46,7 @@ class _Lone(NamedTuple):
     group: Ints
     size: Ints
     """Without what it is charged for."""
-    kind: Hashes
+    kind: Ints
     """Its class, and whether it is a vtable or the like."""
     previous: Ints
     following: Ints
@@ -58,11 +59,11 @@ def find_renames(before: Ledger, after: Ledger, symbols: Grouping) -> Renames:
     present = np.zeros((2, len(symbols)), bool)
     for side, codes in enumerate(sides):
         present[side, codes] = True
-    stays = present.all(axis=0)
+    stays = present[0] & present[1]
     old, new = _lone(before, sides[0], symbols, stays), _lone(after, sides[1], symbols, stays)
     if not len(old.group) or not len(new.group):
         return Renames(old.group[:0], new.group[:0])
-    lone = _Lone(*map(np.concatenate, zip(old, new, strict=True)))
+    lone = _Lone(*map(joined, zip(old, new, strict=True)))
     earlier = np.arange(len(lone.group)) < len(old.group)
     chance = _chance_of_equal_sizes(lone.size, earlier)
     largest = np.argsort(-lone.size, kind="stable")
@@ -88,7 +89,7 @@ def _lone(ledger: Ledger, codes: Ints, symbols: Grouping, stays: Bools) -> _Lone
     anchors = np.flatnonzero(stays[group])
     around = joined([filled(1, NOWHERE), group[anchors], filled(1, NOWHERE)])
     place, rows = np.searchsorted(anchors, first), rows[first]
-    kind = combined_hashes(ledger.classes[rows], ledger.kinds[rows])
+    kind = ints(ledger.classes[rows]) * len(Kind) + ledger.kinds[rows]
     return _Lone(group[first], size[group[first]], kind, around[place], around[place + 1])
 
 
@@ -144,4 +145,5 @@ def _chance_of_equal_sizes(size: Ints, earlier: Bools) -> Shares:
         for own in (np.sort(size[earlier]), np.sort(size[~earlier]))
     )
     equally_round = 1.5 * size / np.maximum(size & -size, 1)
-    return np.divide(old_near * new_near, np.maximum(equally_round, 1))
+    chance: Shares = old_near * new_near / np.maximum(equally_round, 1)
+    return chance

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from binheft.ledger.demangle import SWIFT_PREFIXES, display_name, is_rust
-from binheft.ledger.qualified import GLOBAL_NAMESPACE, family_of, namespace_of
+from binheft.ledger.qualified import GLOBAL_NAMESPACE, family_of, namespace_of, parts_of_impl
 from binheft.model.arrays import Bools, ints
 from binheft.model.ledger import Labels
 from binheft.model.names import Names, to_text
@@ -18,10 +18,12 @@ _ITANIUM_SCOPE = re.compile(
 _ANONYMOUS, _STD = b"_GLOBAL__N_1", b"std"
 # A path starts with its crate, and that of an impl is where the impl was written.
 _RUST_CRATE = re.compile(rb"_R(?:N\w|I|[MX](?:s[^_]*_)?)*C(?:s[^_]*_)?(\d+)_?")
+_RUST_DEFAULT_METHOD = re.compile(rb"_R(?:N\w|I)*Y")
 _OBJC_CLASS = re.compile(
     r"(?:_+\d+)?[-+]\[(\w+)"
-    r"|_?OBJC_(?:\$_)?[A-Z_]+_\$_(\w+)"
-    r"|_?OBJC_\$_(?:CATEGORY_)?(?:(?:INSTANCE|CLASS)_(?:METHODS|VARIABLES)_|(?:CLASS_)?PROP_LIST_)?(\w+?)(?:_\$_|\(|$)"
+    r"|_?OBJC_[A-Z_]+_\$_(\w+)"
+    r"|_?OBJC_\$_(?!PROTOCOL)(?:CATEGORY_)?(?:CLASS_|INSTANCE_)?(?:METHODS_|VARIABLES_|PROP_LIST_)?"
+    r"(\w+?)(?:_\$_|\(|$)"
     r"|_(?:[A-Z]+_)+(_Tt\w+)"
 )
 _SWIFT_CLASS = re.compile(r"_Tt[COV]+(\d+)")
@@ -75,7 +77,9 @@ def _namespace(raw: bytes, is_go: bool) -> str:
     name = display_name(raw)
     if crate := _RUST_CRATE.match(raw):
         return to_text(raw[crate.end() :][: int(crate[1][:4])])
-    if raw.startswith(SWIFT_PREFIXES):
+    if _RUST_DEFAULT_METHOD.match(raw):
+        return parts_of_impl(name).trait.partition("::")[0] or GLOBAL_NAMESPACE
+    if raw.startswith(SWIFT_PREFIXES) and name != to_text(raw):
         return _swift_module(to_text(raw), name)
     if found := _OBJC_CLASS.match(name):
         owner = found[found.lastindex or 0]

@@ -96,7 +96,8 @@ def _is_case_of(image: Image, user: Ints, target: Ints) -> Bools:
     near = (sections.index_of(target) == sections.index_of(user)) & (
         abs(target - user) < _LONGEST_JUMP
     )
-    return np.logical_and(near, image.class_at(user) == Class.CODE)
+    found: Bools = near & (image.class_at(user) == Class.CODE)
+    return found
 
 
 def _count_cases(image: Image, table: int, room: int, user: int) -> int:

@@ -186,12 +186,8 @@ class Ledger:
         sizes = {Measure.FILE: self.file, Measure.VM: self.vm}
         if self.firmware:
             sections, placed = self.labels["section"], self.firmware.placements
-            flash = sections.names.equals(
-                *(own.section.encode() for own in placed if own.load_address is not None)
-            )
-            ram = sections.names.equals(
-                *(own.section.encode() for own in placed if own.load_address != own.address)
-            )
+            flash = sections.names.equals(*(own.section.encode() for own in placed if own.in_flash))
+            ram = sections.names.equals(*(own.section.encode() for own in placed if own.in_ram))
             sizes[Measure.FLASH] = self.file * flash[sections.codes]
             sizes[Measure.RAM] = self.vm * ram[sections.codes]
         return sizes

@@ -1,0 +1,137 @@
+"""Deciding which owners, of one ledger or of two builds, are one thing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from binheft.ledger.demangle import hash_free_names
+from binheft.ledger.layers import SYMBOL_KINDS
+from binheft.ledger.namesakes import Extents, Pairs, identities
+from binheft.ledger.steady import linkage_free_hashes, steady_names
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Hashes,
+    Ints,
+    among,
+    factorize,
+    ints,
+    joined,
+    sum_by,
+)
+from binheft.model.ledger import ACCOUNT, Labels, Ledger
+from binheft.model.names import Names
+from binheft.model.size import FUNCTION_LABELS
+
+
+class Side(NamedTuple):
+    """One build's labels for one view."""
+
+    ledger: Ledger
+    labels: Labels
+    used: Ints
+    """The codes that some row has. Below, an *owner* is one of these, of each side in turn."""
+
+    @staticmethod
+    def of(ledger: Ledger, labels: Labels) -> Side:
+        return Side(ledger, labels, labels.used())
+
+    def by_code(self, of_owners: Ints) -> Ints:
+        table = np.full(len(self.labels.names), NOWHERE, np.int32)
+        table[self.used] = of_owners
+        return table
+
+    def sums(self, column: Ints) -> Ints:
+        return sum_by(self.labels.codes, column, len(self.labels.names))[self.used]
+
+
+class _Keyed(NamedTuple):
+    owners: Labels
+    """As they are to be shown."""
+    keys: Hashes
+    """Equal for equal names."""
+    rust: Bools
+
+
+def one_for_each_thing(sides: Sequence[Side], view: str, steady: bool) -> tuple[Labels, Ints]:
+    """Labels for the rows of each side in turn, and a code for the name of each of their owners.
+
+    If `steady`, names that differ only in what a compiler makes up afresh are the same.
+    """
+    owners = Labels.concat([side.labels.owners(side.used) for side in sides])
+    if any(side.ledger.account < ACCOUNT for side in sides):
+        # Its namesakes were told apart by the base names of their files alone.
+        scopes = owners.scopes and owners.scopes.path_tails(1)
+        owners = replace(owners, scopes=scopes, members=None, ordinals=None)
+    if view in FUNCTION_LABELS:
+        owners, keys, rust = _keyed_symbols(owners, steady)
+    else:
+        keys, rust = owners.names.hashes(), np.zeros(len(owners.names), bool)
+
+    earlier = np.arange(len(keys)) < len(keys) - len(sides[-1].used)
+    name = factorize(keys)[0]
+    if view == "symbol" and len(sides) > 1:
+        name = _through_aliases(name, keys, earlier, sides)
+    identity = identities(owners, name, earlier, lambda: _extents(sides), rust)
+    group, first = factorize(name * (identity.max(initial=0) + 1) + identity)
+    # Each group is named as the later build has it.
+    first[group[~earlier][::-1]] = np.flatnonzero(~earlier)[::-1]
+
+    parts = np.split(group, np.cumsum([len(side.used) for side in sides])[:-1])
+    codes = [side.by_code(own)[side.labels.codes] for side, own in zip(sides, parts, strict=True)]
+    return replace(owners.owners(first), codes=joined(codes)), name[first]
+
+
+def _keyed_symbols(owners: Labels, steady: bool) -> _Keyed:
+    names, rust = hash_free_names(owners.names)
+    # Rust's files and members are codegen units, whose names are hashes too.
+    scopes, members = (own and own.only(~rust) for own in (owners.scopes, owners.members))
+    owners = replace(owners, scopes=scopes, members=members)
+    if not steady:
+        return _Keyed(owners, names.hashes(), rust)
+    shown, ordinals = steady_names(owners, ~rust), owners.ordinals
+    if ordinals is not None:
+        # Without their counters, the helpers that a compiler makes up are all one thing.
+        homeless = np.equal((scopes or Names.blank(len(shown))).lengths, 0)
+        ordinals = np.where(homeless & (shown.lengths != owners.names.lengths), 0, ordinals)
+    keys = linkage_free_hashes(shown)
+    keys[rust] = names.take(rust).hashes()
+    return _Keyed(replace(owners, names=shown, ordinals=ordinals), keys, rust)
+
+
+def _extents(sides: Sequence[Side]) -> Extents:
+    return Extents(
+        joined(
+            [side.sums(side.ledger.vm * among(side.ledger.kinds, SYMBOL_KINDS)) for side in sides]
+        ),
+        joined([side.sums(side.ledger.vm) for side in sides]),
+    )
+
+
+def _through_aliases(name: Ints, keys: Hashes, earlier: Bools, sides: Sequence[Side]) -> Ints:
+    """Which of several names owns the bytes may differ by build, as for a constructor's two.
+
+    So a name that only one build's owners have joins the other build's owner with that alias.
+    """
+    builds = np.zeros((2, len(name)), bool)
+    builds[ints(earlier), name] = True
+    lone = (builds[0] != builds[1])[name]
+    renumbered = np.arange(len(name))
+    for in_side, side in zip((earlier, ~earlier), sides, strict=True):
+        aliases = side.ledger.aliases
+        holder = side.by_code(np.flatnonzero(in_side))[aliases.symbol]
+        rows, others = np.flatnonzero((holder >= 0) & lone[holder]), np.flatnonzero(lone & ~in_side)
+        alias_keys = _keyed_symbols(Labels(rows, aliases.names.take(rows).packed()), True).keys
+        owner = np.append(holder[rows], others)
+        pairs = Pairs(np.arange(len(owner)) < len(rows))
+        pairs.join_lone(np.append(alias_keys, keys[others]))
+        paired = np.flatnonzero(~pairs.free[: len(rows)])
+        paired = paired[factorize(owner[paired])[1]]
+        own, counterpart = owner[paired], owner[pairs.partner[paired]]
+        renumbered[name[counterpart]] = name[own]
+        lone[own] = lone[counterpart] = False
+    return renumbered[name]
