@@ -30,8 +30,9 @@ SPLITS = {
 }
 RUNTIME_TOOLCHAINS = ("gcc", "clang", "mingw", "clang-cl")
 ADVICE_TOOLCHAINS = ("gcc", "gcc-lld", "clang")
+DATA_TOOLCHAINS = tuple(name for name in COMPILERS if name not in ("gcc-lld", "gcc-fixed"))
 _DATA = r"\.(rodata|rdata|data|bss|tdata|tbss)"
-_TABLES = r"\.(eh_frame|gcc_except|rela?\.|relr|plt|got|dyn|gnu\.(hash|version)|hash)"
+_TABLES = r"\.(eh_frame|gcc_except|rela?\.|relr\.|plt|got|dyn|gnu\.(hash|version)|hash)"
 # The sections that shrink by each counted finding. What else the file loses is its symbol table.
 _SECTIONS = {
     "unreferenced-data": _DATA,
@@ -132,7 +133,8 @@ def follow_advice(subject: str, toolchain: str, folder: Path) -> Iterator[Follow
     """All figures are those for the plain build. Each lever is pulled on top of the earlier."""
     plain = build(subject, toolchain, folder, [], [])
     counted = [own for own in find_savings([plain.library]).findings if own.counted]
-    from_objects = {own.kind: own for own in find_savings(plain.inputs).findings}
+    linker = "bfd" if toolchain in ("gcc", "gcc-fixed") else "lld"
+    from_objects = {own.kind: own for own in find_savings(plain.inputs, linker=linker).findings}
     before, compiling, linking = plain.library, list[str](), list[str]()
 
     def compared(findings: Sequence[Finding], before: Path, after: Path) -> Iterator[Followed]:
@@ -174,7 +176,9 @@ def _advice_table(subjects: Sequence[str], toolchains: Sequence[str]) -> None:
     print("|---|---|---|--:|--:|--:|--:|")
     for subject in subjects:
         name = subject + " (held out)" * (subject in HELD_OUT)
-        for toolchain in toolchains:
+        # Only a program can have a fixed address.
+        fixed = ["gcc-fixed"] * (not isinstance(SUBJECTS[subject], Sources))
+        for toolchain in toolchains or (*ADVICE_TOOLCHAINS, *fixed):
             for own in follow_advice(subject, toolchain, CACHE / "predictions"):
                 figures = (_figure(found, own.actual) for found in (own.finding, own.from_objects))
                 _print_row(
@@ -188,7 +192,7 @@ def _data_table(subjects: Sequence[str], toolchains: Sequence[str], baseline: st
     )
     print("|---|---|--:|--:|--:|--:|")
     for subject in subjects:
-        usable = RUNTIME_TOOLCHAINS if subject == "runtime" else COMPILERS
+        usable = RUNTIME_TOOLCHAINS if subject == "runtime" else DATA_TOOLCHAINS
         for toolchain in [own for own in toolchains or usable if own in usable]:
             found = measure(subject, toolchain, baseline, CACHE / "predictions")
             figures = (_beside(own, found.actual) for own in (found.from_objects, found.from_image))
@@ -203,7 +207,7 @@ def main() -> None:
     parser.add_argument("--data", choices=("functions", "none"))
     arguments = parser.parse_args()
     if arguments.data is None:
-        _advice_table(arguments.subject or [*SUBJECTS], arguments.toolchain or ADVICE_TOOLCHAINS)
+        _advice_table(arguments.subject or [*SUBJECTS], arguments.toolchain or [])
         return
     in_c = [
         name for name, own in SUBJECTS.items() if isinstance(own, Sources) and own.suffix == ".c"

@@ -15,6 +15,7 @@ _CLANG = ("clang-19", "-fPIC", "-fvisibility=hidden", "-fuse-ld=lld")
 COMPILERS = {
     "gcc": ("gcc", "-fPIC", "-fvisibility=hidden"),
     "gcc-lld": ("gcc", "-fPIC", "-fvisibility=hidden", "-fuse-ld=lld"),
+    "gcc-fixed": ("gcc", "-fno-pie", "-no-pie"),
     "clang": _CLANG,
     "gcc-arm64": ("aarch64-linux-gnu-gcc", "-fPIC", "-fvisibility=hidden"),
     "clang-arm64": (*_CLANG, "--target=aarch64-linux-gnu"),
@@ -74,7 +75,7 @@ class Sources:
 
 @dataclass(frozen=True)
 class Archives:
-    """As Debian ships them. They have a section for each symbol, so a relink is all it takes."""
+    """As Debian ships them, under a program. They have sections enough for a relink to do."""
 
     libraries: tuple[str, ...]
     flags: tuple[str, ...]
@@ -160,8 +161,8 @@ SUBJECTS: dict[str, Sources | Archives] = {
         """#include <filesystem>
         #include <fstream>
         #include <sstream>
-        API double first(const char *name) {
-          std::ifstream file(std::filesystem::absolute(name));
+        int main(int, char **words) {
+          std::ifstream file(std::filesystem::absolute(words[1]));
           std::stringstream text;
           text << file.rdbuf();
           return std::stod(text.str());
@@ -169,15 +170,16 @@ SUBJECTS: dict[str, Sources | Archives] = {
     ),
     "llvm-core": _llvm(
         """#include <llvm-c/Core.h>
-        API char *empty(const char *name) {
-          return LLVMPrintModuleToString(LLVMModuleCreateWithName(name));
+        int main(int, char **words) {
+          return *LLVMPrintModuleToString(LLVMModuleCreateWithName(words[1]));
         }""",
         "Core",
     ),
     "llvm-object": _llvm(
         """#include <llvm-c/Object.h>
-        API const char *first(LLVMMemoryBufferRef file) {
-          return LLVMGetSymbolName(LLVMGetSymbols(LLVMCreateObjectFile(file)));
+        int main(int, char **words) {
+          auto file = LLVMCreateObjectFile(LLVMMemoryBufferRef(words[1]));
+          return *LLVMGetSymbolName(LLVMGetSymbols(file));
         }""",
         *("Object", "BitReader", "MCParser", "MC", "DebugInfoCodeView", "TextAPI", "Core"),
     ),
@@ -200,7 +202,7 @@ def build(
     subject = SUBJECTS[name]
     folder /= "".join([f"{name}-{toolchain.removesuffix('-lld')}", *sorted(set(compiling))])
     inputs = _compiled(subject, toolchain, folder, compiling)
-    suffix = ".so" if "-fPIC" in COMPILERS[toolchain] else ".dll"
+    suffix = ".dll" if "mingw" in toolchain or "msvc" in toolchain else ".so"
     library = folder / "".join([toolchain, *linking, suffix]).replace("/", "-")
     if not library.exists():
         _link(subject, toolchain, inputs, linking, library)
@@ -267,5 +269,7 @@ def _link(
         # Clang does not find libgcc in Debian's `12-win32` folder by itself.
         own = [f"-L{Path(run(*COMPILERS['mingw'], '-print-libgcc-file-name').strip()).parent}"]
     elif subject.suffix == ".cpp":
-        own = ["-Wl,--exclude-libs,ALL", "-Wl,--as-needed", "-lstdc++"]
-    run(*COMPILERS[toolchain], *flags, "-shared", *inputs, *own, "-lm", "-o", library)
+        # Beside the shared library, lld would export all that both define.
+        own = ["-lstdc++"] * all(path.name != "libstdc++.a" for path in inputs)
+    own += ["-shared"] if isinstance(subject, Sources) else ["-lz", "-ltinfo"]
+    run(*COMPILERS[toolchain], *flags, *inputs, *own, "-lm", "-o", library)

@@ -6,6 +6,7 @@ import numpy as np
 
 from binheft.formats.unwinding import is_unwind_index
 from binheft.graph import edges
+from binheft.graph.names import template_stems
 from binheft.graph.program import Program
 from binheft.graph.search import Graph
 from binheft.graph.sections import is_comdat, is_ordinary
@@ -14,8 +15,10 @@ from binheft.levers.toolchain import Compiler, Linker
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, factorize, filled, ints, run_starts
 from binheft.model.image import Kind
 from binheft.model.platforms import Format
-from binheft.model.sections import Class, SectionFlag
+from binheft.model.savings import Step
+from binheft.model.sections import SectionFlag
 
+_NEXT_TO_NONE = 0.05
 _NUMBER_SIZES = (4, 8, 16, 32)
 _SHORTEST_ALIGNED_STRING = 32
 """GCC aligns the longer strings, and so keeps them in a section apart."""
@@ -65,6 +68,7 @@ def kept_after(program: Program) -> Bools:
         if not image.linked:
             pooled = image.sections.has(SectionFlag.MERGED)[atoms.section]
         together[pooled] = _pools(program, pooled)[pooled]
+        pinned |= _left_by_collection(program)
     elif toolchain.format == Format.PE and toolchain.compiler == Compiler.GCC:
         # GCC leaves literals, constants and jump tables in the object's one .rdata.
         together[nameless] = atoms.section[nameless]
@@ -74,10 +78,10 @@ def kept_after(program: Program) -> Bools:
         # For mingw, clang leaves numeric constants in the one .rdata, which lld always keeps.
         numbers = nameless & atoms.shapeless & (np.diff(program.graph.first) == 0)
         pinned |= numbers & among(atoms.size, _NUMBER_SIZES)
-    elif toolchain.format == Format.ELF and toolchain.linker == Linker.LLD and not image.linked:
+    elif toolchain.format == Format.ELF and toolchain.linker == Linker.LLD:
         pinned |= _loose_exception_tables(program)
     if not image.linked:
-        whole = program.assembly[image.sections.member[atoms.section]]
+        whole = _of_members(program, program.assembly)
         together[whole] = atoms.section[whole]
     return _collect(program, together, pinned)
 
@@ -93,9 +97,13 @@ def doubtful(program: Program, kept: Bools) -> Bools:
     unsure = program.graph.reached(np.append(fields, program.visible[program.visible >= 0]))
     if not image.linked:
         # With no compiler's signature, a section that holds something in use may be assembly.
-        unsigned = ~program.compiled[image.sections.member[atoms.section]]
+        unsigned = ~_of_members(program, program.compiled)
         unsure |= unsigned & among(atoms.section, atoms.section[kept])
     return unsure & ~kept
+
+
+def _of_members(program: Program, column: Bools) -> Bools:
+    return np.append(column, False)[program.image.sections.member[program.atoms.section]]
 
 
 def _collect(program: Program, together: Ints, pinned: Bools) -> Bools:
@@ -136,6 +144,18 @@ def _pools(program: Program, pooled: Bools) -> Ints:
     return np.where(per_function, 2 * user + short, np.where(referred, 2 * count + run, NOWHERE))
 
 
+def _left_by_collection(program: Program) -> Bools:
+    """Literals whose users are gone from a file with next to no other dead data.
+
+    Then each variable has a section already, and GNU ld kept these with their neighbours.
+    """
+    atoms = program.atoms
+    orphan = atoms.is_text & ~program.live & program.image.linked
+    orphan[program.graph.target] = False
+    dead_variables = atoms.size[atoms.is_data & atoms.named & ~program.live].sum()
+    return orphan & (dead_variables < _NEXT_TO_NONE * atoms.size[orphan].sum())
+
+
 def _pinned_by_script(program: Program) -> Bools:
     """GNU ld's script for PE keeps .pdata, and with it every function that it lists."""
     atoms, image = program.atoms, program.image
@@ -152,7 +172,14 @@ def _pinned_by_script(program: Program) -> Bools:
 
 def _loose_exception_tables(program: Program) -> Bools:
     """lld keeps an exception table that is in no COMDAT group, and so the types that it names."""
-    sections, groups = program.image.sections, program.image.groups
-    loose = sections.name.startswith(b".gcc_except_table") & sections.of_class(Class.UNWIND)
+    atoms, sections, groups = program.atoms, program.image.sections, program.image.groups
+    loose = sections.name.startswith(b".gcc_except_table")
     loose[groups.comdat] = loose[groups.companion] = False
-    return loose[program.atoms.section]
+    tables = loose[atoms.section]
+    if program.image.linked:
+        # The groups are gone, but each template had one.
+        function, table = program.edges[Step.UNWINDING]
+        own = np.append(atoms.named & ~program.live, False)[function] & (table >= 0)
+        names = program.symbols.name.take(atoms.symbol[function[own]])
+        tables[table[own][template_stems(names).lengths > 0]] = False
+    return tables

@@ -10,6 +10,7 @@ from binheft.files import release
 from binheft.formats import scanning
 from binheft.graph.merging import merged_twins
 from binheft.graph.program import Program
+from binheft.graph.roots import Root
 from binheft.graph.sections import is_ordinary
 from binheft.model.arrays import (
     NOWHERE,
@@ -27,7 +28,6 @@ from binheft.model.names import Names, mix
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
 from binheft.model.sections import Class
-from binheft.model.symbols import SymbolFlag
 
 _BATCH = 1 << 20
 
@@ -100,13 +100,16 @@ def _outgoing(program: Program, rows: Ints) -> tuple[Ints, Ints, Ints, Hashes]:
     owner, mine = program.references_from(atoms.position[rows], atoms.size[rows])
     target, symbol = found.target[mine], found.symbol[mine]
     offset = found.source[mine] - atoms.position[rows][owner]
+    # A slot that names no symbol is filled in with one address, whatever else is loaded.
+    slots = np.flatnonzero(np.append(program.plumbing, False)[atoms.at(target)])
+    held = program.image.pointers.starting_at(target[slots])
+    target[slots] = np.where((held.symbol < 0) & (held.target >= 0), held.target, target[slots])
     hit = atoms.at(target)
     index = filled(len(atoms), NOWHERE)
     index[rows] = np.arange(len(rows))
     if not program.image.linked:
         # Another library could replace an export, so it equals nothing but itself.
-        replaceable = atoms.of_symbols(symbols.has(SymbolFlag.EXPORTED))
-        index[replaceable & (program.toolchain.format == Format.ELF)] = NOWHERE
+        index[(program.root == Root.EXPORT) & (program.toolchain.format == Format.ELF)] = NOWHERE
         # Equal merged literals are one target.
         shift = atoms.position[merged_twins(program)] - atoms.position
         target = target + np.append(shift, 0)[hit]

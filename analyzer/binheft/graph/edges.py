@@ -69,6 +69,9 @@ def direct(image: Image, symbols: Symbols, atoms: Atoms, found: References) -> E
         target[rows] = atoms.at(symbols.position[found.symbol[rows]])
     if image.linked:
         target[_shared_tails(image, atoms, found, target)] = NOWHERE
+    if image.fixed_address:
+        # Any word that looks like an address was taken for one, but text holds none.
+        source[np.append(atoms.is_text, False)[source]] = NOWHERE
     return Edges(source, target)
 
 
@@ -83,6 +86,24 @@ def _shared_tails(image: Image, atoms: Atoms, found: References, hit: Ints) -> B
     shared = np.zeros(len(hit), bool)
     shared[rows] = ~whole & among(literal, literal[whole])
     return shared
+
+
+def within_functions(is_jump_table: Bools, known: Edges) -> Edges:
+    """Without the edges by which a jump table would tie its function to a neighbour.
+
+    A case that cannot happen points at the function's end, which is the start of the next. And
+    the end of another function's array is the start of the table that follows it.
+    """
+    is_table = np.append(is_jump_table, False)
+    cases, uses = np.flatnonzero(is_table[known.source]), np.flatnonzero(is_table[known.target])
+    case, use = known.take(cases), known.take(uses)
+    leads_to = case.source << 32 | case.target
+    leads_back = among(use.target << 32 | use.source, leads_to)
+    own = (use.target << 32 | use.source)[leads_back]
+    real = np.ones(len(known.source), bool)
+    real[cases] = ~among(leads_to - 1, own)
+    real[uses] = leads_back | ~among(use.target, use.target[leads_back])
+    return known.take(real)
 
 
 def is_plumbing(image: Image, atoms: Atoms) -> Bools:

@@ -36,8 +36,12 @@ def atoms_and_references(analysis: Analysis) -> tuple[Atoms, References]:
     # Even --emit-relocs has nothing for a call within one input section.
     found = References.concat([found, _calls(image, symbols, atoms)])
     function_start = pick(atoms.position, atoms.at(found.source))
-    lands_on_start = pick(atoms.position, atoms.at(found.target)) == found.target
-    return atoms, found.take(~scanning.misread(image, found, function_start, lands_on_start))
+    misread = scanning.misread(image, found, function_start, _lands_on_start(atoms, found))
+    return atoms, found.take(~misread)
+
+
+def _lands_on_start(atoms: Atoms, found: References) -> Bools:
+    return np.equal(pick(atoms.position, atoms.at(found.target)), found.target)
 
 
 def _calls(image: Image, symbols: Symbols, atoms: Atoms) -> References:
@@ -75,8 +79,10 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     unnamed = found.take(edges.by_offset(found, symbols) & into_data)
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     handlers = unwind_edges(image, found)
+    # An exception table does not say how many types it lists, so some are misreadings.
+    handlers = handlers.take(_lands_on_start(atoms, handlers) | (handlers.source < 0))
     steps = {
-        Step.REFERENCE: Edges.concat(*seen),
+        Step.REFERENCE: edges.within_functions(atoms.kind == Kind.JUMP_TABLE, Edges.concat(*seen)),
         Step.UNWINDING: edges.between(atoms, handlers),
         Step.GUESS: Edges.concat(
             guesses.near_misses(image, symbols, atoms, unnamed, known),

@@ -1,4 +1,4 @@
-"""Finding symbols by what a user types: a mangled name, a demangled one, or part of one."""
+"""Finding symbols by what a user types, and telling templates by their mangled names."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import re
 
 import numpy as np
 
-from binheft.ledger.demangle import display_name
-from binheft.model.arrays import Ints, ints
+from binheft.ledger.demangle import display_name, is_rust
+from binheft.model.arrays import Ints, among, ints
+from binheft.model.names import Names
 from binheft.model.symbols import SymbolFlag, Symbols
 
+_DEEPEST_SCOPE = 32
 _WORD = re.compile(r"[A-Za-z_]\w*")
 # Words of a demangled name that its mangled form does not spell out.
 _UNSPELLED = {
@@ -66,6 +68,39 @@ def near_names(symbols: Symbols, typed: str) -> str:
     scored = {name: likeness(name) for name in (display_name(names[row])[:200] for row in ranked)}
     near = [name for name in sorted(scored, key=lambda n: -scored[n])[:3] if scored[name] >= 0.7]
     return f"; did you mean {' or '.join(repr(name) for name in near)}?" if near else ""
+
+
+def template_stems(names: Names) -> Names:
+    """What the mangled names of a template's instantiations share; empty for no template."""
+    if not len(names):
+        return names
+    end = names.starts + names.lengths
+
+    def letter(at: Ints, rows: Ints) -> Ints:
+        return np.where(at < end[rows], ints(names.blob[np.minimum(at, len(names.blob) - 1)]), 0)
+
+    at, itanium = names.starts + 2, np.flatnonzero(names.startswith(b"_Z"))
+    rows = itanium
+    for _ in range(_DEEPEST_SCOPE):
+        first, second, third = (letter(at[rows] + ahead, rows) for ahead in range(3))
+        # A qualifier; an operator, a constructor or `std`; or a word after its length.
+        step = among(first, tuple(b"NKLRO")) + 2 * (among(first, tuple(b"SCD")) | (first > 96))
+        counted, length = np.ones(len(rows), bool), 0 * first
+        for digit in (first - 48, second - 48, third - 48):
+            counted &= (digit >= 0) & (digit < 10)
+            length = np.where(counted, 10 * length + digit, length)
+            step += counted
+        at[rows] += step + length
+        rows = rows[step > 0]
+    # Arguments follow an `I`; a `Z` opens a local name, such as a lambda's.
+    opens = itanium[among(letter(at[itanium], itanium), tuple(b"IZB"))]
+    lengths = np.zeros_like(names.lengths)
+    lengths[opens] = (at - names.starts)[opens]
+    # The names of MSVC and Rust are not taken apart: they need only look like templates.
+    others = np.flatnonzero((lengths == 0) & (names.startswith(b"?", b"_R") | is_rust(names)))
+    marked = [n[:2] == b"_R" or b"?$" in n or b"$LT$" in n for n in names.take(others).tolist()]
+    lengths[others] = marked
+    return Names(names.blob, names.starts, lengths)
 
 
 def _defined(symbols: Symbols) -> Ints:

@@ -100,6 +100,6 @@ def _unread_calls(image: Image, atoms: Atoms, taking_part: Bools) -> Edges:
 
 
 def _unreadable(image: Image) -> str:
-    if image.format == Format.WASM:
-        return "references in WebAssembly objects cannot be read"
+    if image.format in (Format.WASM, Format.CUDA):
+        return f"references in {image.format} objects cannot be read"
     return "references in compiler IR cannot be read; give the linked file" * image.holds_ir

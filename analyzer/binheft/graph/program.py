@@ -17,7 +17,10 @@ from binheft.model.arrays import Bools, Ints, ints, spread
 from binheft.model.image import Image, References
 from binheft.model.names import Names
 from binheft.model.savings import Step
+from binheft.model.sections import SectionFlag
 from binheft.model.symbols import Symbols
+
+_LARGEST_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,18 @@ class Program:
         atoms, sections = self.atoms, self.image.sections
         end = (sections.start + sections.file_size)[atoms.section[rows]]
         return np.clip(end - atoms.position[rows], 0, atoms.size[rows])
+
+    def padding(self, rows: Ints) -> Ints:
+        """What follows each of these atoms. A linker rounds an object's section up, on average."""
+        atoms, sections = self.atoms, self.image.sections
+        section = atoms.section[rows]
+        is_last = (atoms.position + atoms.room)[rows] == sections.end[section]
+        is_last &= ~sections.has(SectionFlag.MERGED)[section] & (not self.image.linked)
+        alignment = np.clip(sections.alignment[section], 1, _LARGEST_ALIGNMENT)
+        padding: Ints = (atoms.room - atoms.size)[rows] + is_last * (
+            -sections.extent[section] % alignment
+        )
+        return padding
 
     def contents(self, rows: Ints) -> Names:
         offset = self.image.sections.offset_of(self.atoms.position[rows])

@@ -1,5 +1,7 @@
 """What a linked ELF file carries for its loader, and need not."""
 
+import re
+
 import numpy as np
 
 from binheft.graph.edges import destinations
@@ -8,12 +10,15 @@ from binheft.insights.items import atom_items, plain_items
 from binheft.levers.table import BIND_SYMBOLIC, PACK_RELOCATIONS
 from binheft.levers.toolchain import Linker
 from binheft.model.arrays import Ints, distinct, factorize, sum_by
+from binheft.model.image import Image
 from binheft.model.platforms import Architecture
 from binheft.model.savings import Finding, Item, LeftOut, Step
 from binheft.model.sections import SectionFlag
 
 _PACKED_BY_GNU_LD = (Architecture.X86, Architecture.X86_64, Architecture.PPC64)
 """Since version 2.38. For other machines it came years later, or not at all."""
+_GCC_VERSION, _LLD_VERSION = re.compile(r"GCC: \([^)]*\) (\d+)"), re.compile(r"LLD (\d+)")
+_FIRST_GCC, _FIRST_LLD = 11, 15
 
 
 def packable_relocations(survey: Survey) -> list[Finding]:
@@ -24,15 +29,24 @@ def packable_relocations(survey: Survey) -> list[Finding]:
     saved = int(relative.size[stays].sum()) - word * packed_words(addresses, word)
     if saved < WORTH_A_FINDING:
         return []
-    toolchain = program.toolchain
-    if toolchain.linker == Linker.BFD and image.architecture not in _PACKED_BY_GNU_LD:
-        text = "{} For this machine that takes lld, mold or a very recent GNU ld."
-        advice = pulling(PACK_RELOCATIONS, toolchain, LeftOut.TOOLCHAIN, text)
-    else:
-        advice = pulling(PACK_RELOCATIONS, toolchain)
+    advice = pulling(PACK_RELOCATIONS, program.toolchain)
+    if not _can_pack(image, program.toolchain.linker):
+        text = "{} That takes lld 15, mold, or a GNU ld that has it for this machine."
+        advice = pulling(PACK_RELOCATIONS, program.toolchain, LeftOut.TOOLCHAIN, text)
     items = [Item("[relative relocations, less their packed form]", saved, count=len(addresses))]
     title = "Relocations that could be packed"
     return finding_of("packable-relocations", title, advice, items, {"linking": saved})
+
+
+def _can_pack(image: Image, linker: Linker) -> bool:
+    """GNU ld does not sign a file, so the age of the compiler stands for its own."""
+    if linker == Linker.BFD:
+        versions = [int(version) for version in _GCC_VERSION.findall(image.compiler)]
+        return (
+            image.architecture in _PACKED_BY_GNU_LD
+            and max(versions, default=_FIRST_GCC) >= _FIRST_GCC
+        )
+    return all(int(version) >= _FIRST_LLD for version in _LLD_VERSION.findall(image.compiler))
 
 
 def packed_words(addresses: Ints, word: int) -> int:

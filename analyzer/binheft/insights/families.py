@@ -6,17 +6,17 @@ import re
 
 import numpy as np
 
+from binheft.graph.names import template_stems
 from binheft.insights.findings import Advice, Survey, finding_of
 from binheft.insights.items import plain_items
-from binheft.ledger.demangle import display_name, is_rust
+from binheft.ledger.demangle import display_name
 from binheft.ledger.qualified import family_of
-from binheft.model.arrays import Bools, Ints, among, batches, ints, offsets_of, sum_by
+from binheft.model.arrays import Bools, Ints, batches, ints, offsets_of, sum_by
 from binheft.model.names import Names
 from binheft.model.savings import Finding, LeftOut
 
 _FEWEST_INSTANCES = 4
 _SMALLEST_FAMILY = 1024
-_DEEPEST_SCOPE = 32
 _BATCH = 1 << 20
 _NAME_IN_BRACKETS = re.compile(r"\((?:__\w+ )?\*\w")
 
@@ -26,7 +26,7 @@ def template_families(survey: Survey) -> list[Finding]:
     rows = np.flatnonzero(survey.unclaimed & atoms.is_code & atoms.named & ~program.plumbing)
     raw = program.symbols.name.take(atoms.symbol[rows])
     # Demangling is slow, so first drop the names whose template is too rare to make a family.
-    stem, stems = _template_stems(raw).unique()
+    stem, stems = template_stems(raw).unique()
     likely = _large(stem, atoms.size[rows], len(stems)) & (stems.lengths > 0)[stem]
     rows, raw = rows[likely], raw.take(likely)
     families = _families([display_name(name) for name in raw.tolist()])
@@ -52,39 +52,6 @@ def template_families(survey: Survey) -> list[Finding]:
 def _large(group: Ints, size: Ints, count: int) -> Bools:
     many = np.bincount(group, minlength=count) >= _FEWEST_INSTANCES
     return (many & (sum_by(group, size, count) >= _SMALLEST_FAMILY))[group]
-
-
-def _template_stems(names: Names) -> Names:
-    """What all of a family's mangled names share; empty for one that is no template."""
-    if not len(names):
-        return names
-    end = names.starts + names.lengths
-
-    def letter(at: Ints, rows: Ints) -> Ints:
-        return np.where(at < end[rows], ints(names.blob[np.minimum(at, len(names.blob) - 1)]), 0)
-
-    at, itanium = names.starts + 2, np.flatnonzero(names.startswith(b"_Z"))
-    rows = itanium
-    for _ in range(_DEEPEST_SCOPE):
-        first, second, third = (letter(at[rows] + ahead, rows) for ahead in range(3))
-        # A qualifier; an operator, a constructor or `std`; or a word after its length.
-        step = among(first, tuple(b"NKLRO")) + 2 * (among(first, tuple(b"SCD")) | (first > 96))
-        counted, length = np.ones(len(rows), bool), 0 * first
-        for digit in (first - 48, second - 48, third - 48):
-            counted &= (digit >= 0) & (digit < 10)
-            length = np.where(counted, 10 * length + digit, length)
-            step += counted
-        at[rows] += step + length
-        rows = rows[step > 0]
-    # Arguments follow an `I`; a `Z` opens a local name, such as a lambda's.
-    opens = itanium[among(letter(at[itanium], itanium), tuple(b"IZB"))]
-    lengths = np.zeros_like(names.lengths)
-    lengths[opens] = (at - names.starts)[opens]
-    # The names of MSVC and Rust are not taken apart: they need only look like templates.
-    others = np.flatnonzero((lengths == 0) & (names.startswith(b"?", b"_R") | is_rust(names)))
-    marked = [n[:2] == b"_R" or b"?$" in n or b"$LT$" in n for n in names.take(others).tolist()]
-    lengths[others] = marked
-    return Names(names.blob, names.starts, lengths)
 
 
 def _families(names: list[str]) -> list[str]:

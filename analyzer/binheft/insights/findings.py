@@ -147,7 +147,7 @@ class Survey:
             codes, first = factorize(group)
             sums = sum_by(codes, size, len(first))
             items = atom_items(program, rows[first], sums, self.top, ints(np.bincount(codes)))
-        padding, stored = (atoms.room - atoms.size)[rows] * padded, program.stored(rows)
+        padding, stored = program.padding(rows) * padded, program.stored(rows)
         items += [Item("[alignment padding]", int(padding.sum()))] * bool(padding.any())
         file = np.minimum(size, stored) + padding * (stored > 0)
         classes = by_class(atoms.classes[rows], file, size + padding)

@@ -52,8 +52,7 @@ _CODE_MARKS = b"(){}<>[]=;&*|:_"
 _LEGAL = re.compile(
     rb"copyright (?:\(c\)|\xc2\xa9|\d{4}|notice)|permission (?:is (?:hereby )?granted|to use)"
     rb"|licen[sc]ed under|(?:public|apache|mit|bsd) licen[sc]e|warrant(?:y|ies)\b|public domain"
-    rb"|redistribut|all rights reserved|terms and conditions|spdx-",
-    re.IGNORECASE,
+    rb"|redistribut|all rights reserved|terms and conditions|spdx-"
 )
 _SQL = re.compile(
     rb"\s*(?:(?i:create (?:\w+ ){0,2}(?:table|index|view|trigger) (?:if not|\S+ ?(?:\(|on |as ))"
@@ -84,7 +83,7 @@ def are_docs(texts: Names) -> Bools:
 
 
 def is_doc(text: bytes) -> bool:
-    """Whether UTF-8 text reads as English documentation."""
+    """Whether UTF-8 text reads as documentation."""
     if len(text) < SHORTEST_DOC or text.count(b" ") < 8:
         return False
     # The start settles it, and bounds the time spent on an embedded file.
@@ -93,27 +92,34 @@ def is_doc(text: bytes) -> bool:
     if marks * 5 > len(sample) or _FAULT_OPENING.match(sample):
         return False
     words = _WORD.findall(sample)
-    if _LEGAL.search(sample) or _is_source(text) or _is_word_list(sample, words):
-        return False
     common = len(_COMMON.intersection(map(bytes.lower, words)) - {b"a"})
-    described = len(_DESCRIPTION.findall(sample))
-    if len(text) >= LONG_DOC:
-        # Sentences in another language have none of the common words.
-        sentences = len(words) * 10 >= len(sample.split()) * 8 and b". " in sample
-        prose = (
-            sentences or common >= 8 or (common >= 3 - bool(described) and marks < 2 * len(words))
-        )
-        message = _PLACEHOLDER.search(sample) or (_APPEAL.search(sample) and not described)
-        message = message or _MID_SENTENCE.match(sample)
-        return prose and not (message and len(text) < 3 * LONG_DOC)
-    if common < 2 or marks > len(words):
+    reads = _is_long_prose if len(text) >= LONG_DOC else _is_description
+    return reads(sample, len(words), common, marks) and not (
+        _LEGAL.search(sample.lower()) or _is_source(text) or _is_word_list(sample, words)
+    )
+
+
+def _is_long_prose(text: bytes, words: int, common: int, marks: int) -> bool:
+    # Sentences in another language have none of the common words.
+    sure = common >= 8 or (words * 10 >= len(text.split()) * 8 and b". " in text)
+    if not sure and (common < 2 or marks >= 2 * words):
+        return False
+    described = bool(_DESCRIPTION.search(text))
+    message = _PLACEHOLDER.search(text) or _MID_SENTENCE.match(text)
+    message = message or (None if described else _APPEAL.search(text))
+    return (sure or common >= 3 or described) and not (message and len(text) < 3 * LONG_DOC)
+
+
+def _is_description(text: bytes, words: int, common: int, marks: int) -> bool:
+    """A whole English sentence that describes more than it complains."""
+    if common < 2 or marks > words:
         return False
     # A piece of a message starts or stops in the middle of a sentence.
     if text[:1] in b" .,:)'\"" or text.endswith((b":", b": ", b"=", b"= ", b"'", b"(", b'"')):
         return False
-    if _PLACEHOLDER.search(text) or _APPEAL.search(text):
+    described = len(_DESCRIPTION.findall(text)) + bool(_DOC_LAYOUT.search(text))
+    if not described or _PLACEHOLDER.search(text) or _APPEAL.search(text):
         return False
-    described += bool(_DOC_LAYOUT.search(text))
     return described > len(_FAULT.findall(text))
 
 
