@@ -18,7 +18,7 @@ class Child:
     """A forked process that waits for `release` before it becomes the job's program."""
 
     def __init__(self, job: Job) -> None:
-        if job.at == "line":
+        if job.line:
             # On a pipe, C's stdio would hold the line back until its buffer filled.
             stdout = os.openpty()
             tty.setraw(stdout[1])
@@ -39,7 +39,7 @@ class Child:
         for descriptor in self.streams:
             os.set_blocking(descriptor, False)
         self.traced = job.trace and kernel.seize(self.pid)
-        self.filtered = self.traced and job.at != "exit"
+        self.filtered = self.traced and bool(job.stops)
         self.start_error = 0
 
     def release(self) -> None:
@@ -52,6 +52,11 @@ class Child:
                 self.filtered = False
             else:
                 self.start_error = answer[0]
+
+    def accepted_filter(self) -> bool:
+        """Once the program has been executed: whether it will make the job's stops."""
+        self.await_start()
+        return self.filtered
 
     @property
     def printed_line(self) -> bool:
@@ -133,7 +138,7 @@ def _become(job: Job, waiting: int, answering: int, stdout: int, stderr: int) ->
         if order:
             if job.directory is not None:
                 os.chdir(job.directory)
-            if order != _UNFILTERED and not kernel.stop_at(job.at):
+            if order != _UNFILTERED and not kernel.stop_at(job.stops):
                 os.write(answering, b"\0")
             os.execve(job.program, job.arguments, job.environment)
     except OSError as error:

@@ -3,8 +3,11 @@
 import ctypes
 import os
 import struct
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
+
+from binheft.memory.runs import Stop
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -14,6 +17,7 @@ WAIT_FOR_THREADS = 0x40000000
 
 class Request(IntEnum):
     CONTINUE = 7
+    GET_REGISTERS = 12
     UNTIL_SYSCALL_RETURNS = 24
     GET_EVENT_MESSAGE = 0x4201
     SEIZE = 0x4206
@@ -30,21 +34,48 @@ class Event(IntEnum):
     STOP = 128
 
 
+class Registers(ctypes.Structure):
+    """x86-64's user_regs_struct, as far as `rip`, and room for the rest."""
+
+    _NAMES = "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip"
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in _NAMES.split()),
+        ("rest", ctypes.c_int64 * 10),
+    )
+
+
 class _Calls(NamedTuple):
-    audit_architecture: int
-    releases: tuple[int, ...]
-    """munmap, brk, mremap, madvise, shmdt, execve and execveat: they can make a process smaller."""
-    writes: tuple[int, ...]
-    """write and writev."""
-    kcmp: int
+    """The system calls that make a stop."""
+
+    names: tuple[str, ...]
+    argument: int | None = None
+    any_bit: int = 0
+    one_of: tuple[int, ...] = ()
+    """With `argument`: only when that one has any of these bits, or one of these values."""
 
 
-_GENERIC = (215, 214, 216, 233, 197, 221, 281), (64, 66), 272
+_MAP_FIXED, _PROT_EXEC = 0x10, 4
+_SHRINKING = ("munmap", "brk", "mremap", "madvise", "process_madvise", "shmat", "shmdt")
 _CALLS = {
-    "x86_64": _Calls(0xC000003E, (11, 12, 25, 28, 67, 59, 322), (1, 20), 312),
-    "aarch64": _Calls(0xC00000B7, *_GENERIC),
-    "riscv64": _Calls(0xC00000F3, *_GENERIC),
+    Stop.RELEASE: (
+        _Calls((*_SHRINKING, "truncate", "ftruncate", "fallocate", "execve", "execveat")),
+        _Calls(("mmap",), 3, any_bit=_MAP_FIXED),
+    ),
+    Stop.WRITE: (_Calls(("write", "writev"), 0, one_of=(1, 2)),),
+    Stop.MAP_CODE: (_Calls(("mmap",), 2, any_bit=_PROT_EXEC),),
+    Stop.UNMAP: (_Calls(("munmap",)),),
+    Stop.EXECUTE: (_Calls(("execve", "execveat")),),
+    Stop.TRACE: (_Calls(("ptrace",)),),
 }
+_AUDIT_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7, "riscv64": 0xC00000F3}
+# On x86-64, and in the table that the newer architectures share.
+_NUMBERS = {
+    "brk": (12, 214), "execve": (59, 221), "execveat": (322, 281), "fallocate": (285, 47),
+    "ftruncate": (77, 46), "kcmp": (312, 272), "madvise": (28, 233), "mmap": (9, 222),
+    "mremap": (25, 216), "munmap": (11, 215), "process_madvise": (440, 440), "ptrace": (101, 117),
+    "shmat": (30, 196), "shmdt": (67, 197), "truncate": (76, 45), "write": (1, 64),
+    "writev": (20, 66),
+}  # fmt: skip
 _MARK_SYSCALL_STOPS, _KILL_WITH_TRACER = 1, 1 << 20
 _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS, _PR_SET_THP_DISABLE = 22, 36, 38, 41
 _SECCOMP_MODE_FILTER = 2
@@ -83,17 +114,30 @@ def can_trace() -> bool:
     return os.waitpid(tracer, 0)[1] == 0
 
 
-def new_task(parent: int) -> int:
-    """What a parent that is stopped at a fork or clone has started."""
+def event_message(task: int) -> int:
+    """At a fork or clone, the new task. At a stop of our filter, which Stop it is."""
     message = ctypes.c_ulong()
-    ptrace(Request.GET_EVENT_MESSAGE, parent, ctypes.addressof(message))
+    ptrace(Request.GET_EVENT_MESSAGE, task, ctypes.addressof(message))
     return message.value
+
+
+def registers(task: int) -> Registers:
+    """All zero if it has been killed meanwhile."""
+    found = Registers()
+    ptrace(Request.GET_REGISTERS, task, ctypes.addressof(found))
+    return found
+
+
+def call_number(name: str, machine: str) -> int:
+    on_x86_64, elsewhere = _NUMBERS[name]
+    return on_x86_64 if machine == "x86_64" else elsewhere
 
 
 def share_memory(first: int, second: int) -> bool:
     """As the child of a vfork does with its parent. False when the kernel will not say."""
-    calls = _CALLS.get(os.uname().machine)
-    return calls is not None and _call("syscall", calls.kcmp, first, second, _KCMP_VM, 0, 0) == 0
+    if (machine := os.uname().machine) not in _AUDIT_ARCHITECTURES:
+        return False
+    return _call("syscall", call_number("kcmp", machine), first, second, _KCMP_VM, 0, 0) == 0
 
 
 def adopt_orphans() -> None:
@@ -108,26 +152,37 @@ def steady_children() -> bool:
     return current != -1 and _call("personality", current | _ADDR_NO_RANDOMIZE) != -1
 
 
-def stop_at(checkpoint: str) -> bool:
-    """Make this process stop for its tracer before each release of memory (for the checkpoint
-    `peak`) or each write to its standard output and error (for `line`)."""
-    calls = _CALLS.get(os.uname().machine)
-    if calls is None:
+def _filter(stops: Sequence[Stop], machine: str) -> list[tuple[int, ...]]:
+    """Classic BPF. A step is its code, the steps to skip if true and if false, and a value."""
+    load, if_equal, if_any_bit, give = 0x20, 0x15, 0x45, 0x06
+    number_at, architecture_at, arguments_at = 0, 4, 16
+    allow, trace = 0x7FFF0000, 0x7FF00000
+
+    def test(offset: int, jump: int, values: Sequence[int], rest: int) -> list[tuple[int, ...]]:
+        """Goes on if any value matches, and otherwise skips the `rest` steps that follow."""
+        last = len(values) - 1
+        jumps = [(jump, last - at, rest * (at == last), value) for at, value in enumerate(values)]
+        return [(load, 0, 0, offset), *jumps]
+
+    steps: list[tuple[int, ...]] = []
+    for stop in stops:
+        for calls in _CALLS[stop]:
+            rule: list[tuple[int, ...]] = [(give, 0, 0, trace | stop)]
+            if calls.argument is not None:
+                jump = if_any_bit if calls.any_bit else if_equal
+                values = calls.one_of or (calls.any_bit,)
+                rule = test(arguments_at + 8 * calls.argument, jump, values, 1) + rule
+            numbers = [call_number(name, machine) for name in calls.names]
+            steps += test(number_at, if_equal, numbers, len(rule)) + rule
+    native = test(architecture_at, if_equal, [_AUDIT_ARCHITECTURES[machine]], len(steps))
+    return [*native, *steps, (give, 0, 0, allow)]
+
+
+def stop_at(stops: Sequence[Stop]) -> bool:
+    """Make this process stop for its tracer before these calls. False if that is not allowed."""
+    if (machine := os.uname().machine) not in _AUDIT_ARCHITECTURES:
         return False
-    load, jump_if_equal, give = 0x20, 0x15, 0x06
-    number_at, architecture_at, first_argument_at = 0, 4, 16
-    allow, trace = (give, 0, 0, 0x7FFF0000), (give, 0, 0, 0x7FF00000)
-
-    def allow_unless(offset: int, values: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
-        tests = [(jump_if_equal, len(values) - i, 0, value) for i, value in enumerate(values)]
-        return [(load, 0, 0, offset), *tests, allow]
-
-    steps = allow_unless(architecture_at, (calls.audit_architecture,))
-    if checkpoint == "peak":
-        steps += allow_unless(number_at, calls.releases)
-    else:
-        steps += allow_unless(number_at, calls.writes) + allow_unless(first_argument_at, (1, 2))
-    steps.append(trace)
+    steps = _filter(stops, machine)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
     return _prctl(_PR_SET_NO_NEW_PRIVS, 1) and _prctl(

@@ -2,13 +2,15 @@
 
 import contextlib
 import errno
+import math
 import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +20,7 @@ from binheft.formats.magic import HEAD_SIZE, FileType, describe_unknown, file_ty
 from binheft.memory import native
 from binheft.memory.native import UnavailableError
 from binheft.memory.page_cache import PageCache, own_modules
+from binheft.memory.python_host import extension_name, python_host
 from binheft.memory.runs import Job, Run, describe_status
 from binheft.memory.supervisor import Supervisor
 from binheft.model.errors import BinheftError
@@ -39,14 +42,15 @@ class Launch:
     job: Job
     runner: Callable[[Job], Run]
     notes: list[str] = field(default_factory=list)
+    in_python: bool = False
+    """It is an extension, whose host is an interpreter."""
     _cache: PageCache = field(default_factory=PageCache)
     _modules: set[str] = field(default_factory=set)
 
     def first_run(self) -> Run:
         """A run shows which libraries it loads. If it has some of its own, it is repeated."""
         run = self.run(self.job)
-        if run.reading is not None:
-            self._modules = own_modules(run.reading.processes) - {self.job.program}
+        self._modules = own_modules(run) - {self.job.program}
         return self.run(self.job) if self._cache.settle(self._modules) else run
 
     def run(self, job: Job) -> Run:
@@ -66,12 +70,16 @@ class Launch:
             if job.pauses and run.status == _HOST_REFUSED:
                 raise BinheftError(f"{self.subject.name}: {self._refusal(run, last)}")
             said = f"; it last printed: {last}" if last else ""
+            if job.trace and not job.code and re.search(rb"(?i)ptrace|debugger", run.stderr):
+                said += "; if it cannot run while it is traced, add --no-trace"
             raise BinheftError(f"{self.subject.name}: {problem}{said}")
         return run
 
     def _refusal(self, run: Run, said: str) -> str:
         """From the words of dlerror."""
         said = said.removeprefix(f"{self.path}: ")
+        if self.in_python:
+            return f"cannot be {'called' if len(run.pauses) > 1 else 'imported'}: {said}"
         if len(run.pauses) > 1:
             return f"exports no function '{self.subject.call}'; one in C++ needs extern \"C\""
         if "dynamically load" in said and "executable" in said:
@@ -80,6 +88,8 @@ class Launch:
 
     def _problem(self, job: Job, run: Run) -> str:
         wanted = f"'{os.fsdecode(job.line)}'"
+        if run.not_followed:
+            return run.not_followed
         if run.refusal:
             return f"cannot be loaded: {run.refusal}"
         if run.status is None and not run.reached_line:
@@ -96,6 +106,31 @@ class Launch:
         if run.reading is None and job.heap_folder is None:
             return "its memory could not be read: it ended too soon, or it hides it from its owner"
         return ""
+
+
+@contextlib.contextmanager
+def workplace() -> Iterator[tuple[Supervisor, Path]]:
+    """A supervisor and a scratch folder, for as many runs as are needed."""
+    with (
+        tempfile.TemporaryDirectory(prefix="binheft-") as folder,
+        contextlib.closing(Supervisor()) as supervisor,
+    ):
+        yield supervisor, Path(folder)
+
+
+def check_subject(subject: Subject, options: MemoryOptions) -> None:
+    if not 0 < options.timeout < math.inf:
+        raise BinheftError(f"the timeout must be a number of seconds above 0: {options.timeout:g}")
+    if (options.at == "line") != bool(options.line):
+        raise BinheftError("a checkpoint at a line needs the text that the program prints")
+    if subject.library is None and not (subject.command and subject.command[0]):
+        raise BinheftError("the command to run is empty")
+    if any("\0" in word for word in subject.command):
+        raise BinheftError(f"{subject.name}: a command cannot hold a NUL character")
+    if subject.library is not None and options.at == "line":
+        raise BinheftError(f"{subject.name}: a library is read once loaded, not at a line")
+    if subject.call and subject.library is None:
+        raise BinheftError("--call names a function of a library, so it needs --load")
 
 
 def put_in_place(subject: Subject) -> None:
@@ -123,7 +158,7 @@ def prepare(
         os.fsencode(options.line),
         options.trace,
         pauses=subject.library is not None,
-        pages=options.by is not None,
+        pages=options.by is not None or options.heap,
     )
     if kind is FileType.PE:
         try:
@@ -135,14 +170,14 @@ def prepare(
         raise UnavailableError(f"it is for {system}, and this is {_SYSTEM}")
     elif kind is FileType.ELF and _SYSTEM in _SYSTEM_OF_FORMAT.values():
         raise UnavailableError(f"it is an ELF file, and this is {_SYSTEM}")
+    launch = Launch(subject, path, _SYSTEM, job, supervisor.run)
     if subject.library is not None:
-        job = _in_load_host(subject, path, job)
+        _give_host(launch)
     if _SYSTEM != "Linux":
         from binheft.memory.sampled import run_sampled
 
-        return Launch(subject, path, _SYSTEM, job, run_sampled)
-    launch = Launch(subject, path, _SYSTEM, job, supervisor.run)
-    if not (options.trace and supervisor.can_trace()):
+        launch.runner = run_sampled
+    elif not (options.trace and supervisor.can_trace()):
         _do_without_tracing(launch, supervisor, scratch)
     return launch
 
@@ -220,10 +255,18 @@ def _check_runs_here(name: str, path: Path) -> None:
         raise UnavailableError(f"it is for {built_for}, and this machine is {platform.machine()}")
 
 
-def _in_load_host(subject: Subject, path: Path, job: Job) -> Job:
-    _check_runs_here(subject.name, path)
-    arguments = ("load_host", str(path), *filter(None, [subject.call]))
-    return replace(job, program=str(native.load_host()), arguments=arguments)
+def _give_host(launch: Launch) -> None:
+    path = launch.path
+    _check_runs_here(launch.subject.name, path)
+    if name := extension_name(path, open_binary(path).images[0]):
+        command, full_name = python_host(path, name)
+        program, launch.in_python = command[0], True
+        package = ", and so its package," if full_name != name else ""
+        launch.notes.append(f"It is a Python extension: {full_name}{package} was imported.")
+    else:
+        program, command = str(native.load_host()), ("load_host", str(path))
+    arguments = (*command, *filter(None, [launch.subject.call]))
+    launch.job = replace(launch.job, program=program, arguments=arguments)
 
 
 def _for_windows(subject: Subject, path: Path, job: Job, scratch: Path) -> Launch:

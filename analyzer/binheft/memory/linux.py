@@ -10,8 +10,15 @@ from resource import struct_rusage
 from binheft.memory import kernel, procfs
 from binheft.memory.child import Child, signal_descendants
 from binheft.memory.kernel import Event, Request
-from binheft.memory.probe import read_reports
-from binheft.memory.runs import LAST_SAMPLE_NOTE, Job, Reading, Run, sampling_interval
+from binheft.memory.runs import (
+    LAST_SAMPLE_NOTE,
+    Job,
+    ProcessReading,
+    Reading,
+    Run,
+    Stop,
+    sampling_interval,
+)
 
 _SHUTDOWN_SECONDS = 2.0
 _SYSCALL_RETURNED = signal.SIGTRAP | 0x80
@@ -21,6 +28,9 @@ _CLEARLY_HEAVIER = 1.25
 
 class Watcher:
     """`wake` becomes readable when a child changes state; `cancel` when the run must be dropped."""
+
+    LEAST_GROWTH = 0.001
+    """Reading takes time in proportion to the size, so a growth by a smaller share is skipped."""
 
     def __init__(self, job: Job, wake: int, cancel: int) -> None:
         self.job, self.wake, self.cancel = job, wake, cancel
@@ -34,7 +44,6 @@ class Watcher:
         self.announced: dict[int, int] = {}
         self.held: set[int] = set()
         """A new task waits until its parent has announced it, and so told a fork from a vfork."""
-        self.programs: dict[int, str] = {}
         self.started = self.finished = False
         self.origin = time.perf_counter()
         self.cpu_origin = 0.0
@@ -127,22 +136,29 @@ class Watcher:
         elif event == Event.STOP and number != signal.SIGTRAP:
             request = Request.LISTEN
         elif event in (Event.FORK, Event.VFORK, Event.CLONE):
-            self._on_new_task(kernel.new_task(task), event)
+            self._on_new_task(kernel.event_message(task), event)
         elif event == Event.EXEC:
             self._on_exec(task)
         elif event == Event.EXIT:
             self._on_exit(task)
-        elif event == Event.SECCOMP and self.job.at == "line":
-            request = Request.UNTIL_SYSCALL_RETURNS
         elif event == Event.SECCOMP:
-            self._read_if_largest()
+            request = self._before_call(task, kernel.event_message(task))
         elif number == _SYSCALL_RETURNED:
-            self._look_for_line()
+            self._after_call(task)
         elif not event and number == signal.SIGSTOP and self.job.pauses and task == self.root:
             self._on_pause()
         elif not event:
             delivered = number
+            self.run.signals.add(number)
         kernel.ptrace(request, task, delivered)
+
+    def _before_call(self, task: int, stop: int) -> Request:
+        if stop == Stop.RELEASE:
+            self._read_if_largest()
+        return Request.UNTIL_SYSCALL_RETURNS if stop == Stop.WRITE else Request.CONTINUE
+
+    def _after_call(self, task: int) -> None:
+        self._look_for_line()
 
     def _on_new_task(self, task: int, event: int) -> None:
         if task in self.held:
@@ -160,8 +176,6 @@ class Watcher:
 
     def _on_exec(self, process: int) -> None:
         self.threads[process] = {process}
-        if self.job.heap_folder is not None:
-            self.programs[process] = procfs.program_of(process)
         if not self.started:
             self._begin()
 
@@ -196,6 +210,7 @@ class Watcher:
         if self.run.reached_line:
             return
         self.finished = True
+        self._on_end()
         self.run.wall_seconds = self._elapsed()
         self.run.cpu_seconds = max(0.0, usage.ru_utime + usage.ru_stime - self.cpu_origin)
         # Only ru_maxrss remembers a peak from before an exec, but it starts out at our own size.
@@ -219,11 +234,16 @@ class Watcher:
         self.run.cpu_seconds = sum(map(procfs.cpu_seconds, processes)) - self.cpu_origin
         self.run.wall_seconds = self._elapsed()
         self.run.peak_rss = max([self.run.peak_rss, *map(procfs.high_water, self._tasks())])
-        reading = self._read()
-        self.run.reading = reading if reading.processes else None
-        if self.job.heap_folder is not None:
-            self.run.reports = read_reports(self.job.heap_folder)
+        if self.job.at == "peak":
+            self._read_if_largest()
+        else:
+            reading = self._read()
+            self.run.reading = reading if reading.processes else None
+        self._on_end()
         self.run.reached_line = self.finished = True
+
+    def _on_end(self) -> None:
+        """It has exited or printed its line, and whatever else it started is still there."""
 
     def _tasks(self) -> list[int]:
         """One live thread of each process: an exited main thread no longer shows the memory."""
@@ -241,7 +261,7 @@ class Watcher:
         tasks = self._tasks()
         if rss := sum(map(procfs.quick_rss, tasks)):
             self.run.sample(self._elapsed(), rss)
-        if not rss or self.job.at == "line" or self.job.heap_folder is not None:
+        if not rss or self.job.at == "line":
             return
         if self.job.at == "peak":
             self._read_if_largest()
@@ -252,16 +272,18 @@ class Watcher:
             elif (reading := self._read(stopped=False)).processes:
                 self.last_sample = reading
 
+    def _size(self, task: int) -> int:
+        return procfs.quick_rss(task)
+
     def _read_if_largest(self, own_peak: int = 0) -> None:
         if not self.started:
             return
-        sizes = list(map(procfs.quick_rss, self._tasks()))
+        sizes = list(map(self._size, self._tasks()))
         rss, heaviest = sum(sizes), max([own_peak, *sizes])
         if self.job.at == "exit" and heaviest > _CLEARLY_HEAVIER * self.heaviest:
             # A launcher's many small shells must not outweigh the program that it then starts.
             self.largest = 0
-        # Reading takes time in proportion to the size, so skip a growth of under 0.1%.
-        if rss > self.largest + self.largest // 1000:
+        if rss > self.largest * (1 + self.LEAST_GROWTH):
             reading = self._read(stopped=self.child.traced)
             if reading.processes:
                 self.largest, self.heaviest, self.run.reading = rss, heaviest, reading
@@ -269,19 +291,19 @@ class Watcher:
 
     def _read(self, stopped: bool = True) -> Reading:
         seconds, tasks = self._elapsed(), self._tasks()
-        processes = [procfs.read_process(task, len(tasks) == 1, self.job.pages) for task in tasks]
+        processes = [self._read_process(task, len(tasks) == 1) for task in tasks]
         if stopped and len(tasks) == 1:
             # The time that it stood still for us is not its own.
             self.origin = time.perf_counter() - seconds
         return Reading(seconds, tuple(process for process in processes if process.smaps))
 
+    def _read_process(self, task: int, alone: bool) -> ProcessReading:
+        return procfs.read_process(task, alone, self.job.pages)
+
     def _record(self) -> Run:
         run, child, job = self.run, self.child, self.job
         run.start_error = child.start_error
         run.stdout, run.stderr = child.stdout.end(), child.stderr.end()
-        run.programs = list(self.programs.values())
-        if job.heap_folder is not None and not run.reached_line:
-            run.reports = read_reports(job.heap_folder)
         if not child.filtered and job.at == "peak":
             run.notes.append("It could not be stopped at its peak: the largest sample is shown.")
         if not child.filtered and job.at == "line":

@@ -1,23 +1,20 @@
 """Measuring several programs or libraries in interleaved runs."""
 
-import contextlib
-import math
 import random
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from binheft.memory.heap import count_heap
-from binheft.memory.launch import Launch, prepare, put_in_place
+from binheft.memory.heap import count_heap, private_account
+from binheft.memory.launch import Launch, check_subject, prepare, put_in_place, workplace
 from binheft.memory.modules import Modules
 from binheft.memory.native import UnavailableError
 from binheft.memory.owners import resident_rows
 from binheft.memory.procfs import figures_of
 from binheft.memory.runs import ProcessReading, Reading, Run
-from binheft.memory.supervisor import Supervisor
 from binheft.memory.verdict import summarize
+from binheft.memory.views import checked_views
 from binheft.model.errors import BinheftError
 from binheft.model.memory import (
     MAX_RUNS,
@@ -40,18 +37,15 @@ def measure(
     progress: Callable[[str], None] | None = None,
 ) -> list[Measurement]:
     """One Measurement a subject. A program that fails, crashes or hangs raises BinheftError."""
-    _check(subjects, options)
+    options = _checked(subjects, options)
     report = progress or (lambda _: None)
     not_run: dict[int, str] = {}
     tallies: dict[int, _Tally] = {}
-    with (
-        tempfile.TemporaryDirectory(prefix="binheft-") as folder,
-        contextlib.closing(Supervisor()) as supervisor,
-    ):
+    with workplace() as (supervisor, scratch):
         for index, subject in enumerate(subjects):
             report(f"preparing {subject.name}")
             try:
-                tallies[index] = _Tally(prepare(subject, options, supervisor, Path(folder)))
+                tallies[index] = _Tally(prepare(subject, options, supervisor, scratch))
             except UnavailableError as error:
                 not_run[index] = str(error)
         for round_number in range(options.runs):
@@ -64,27 +58,35 @@ def measure(
                     not_run[index] = str(error)
                     del tallies[index]
         return [
-            tallies[index].result(options, Path(folder), report)
+            tallies[index].result(options, scratch, report)
             if index in tallies
             else Measurement(subject.name, options, not_run[index])
             for index, subject in enumerate(subjects)
         ]
 
 
-def _check(subjects: Sequence[Subject], options: MemoryOptions) -> None:
+def measure_fully(
+    subjects: Sequence[Subject],
+    options: MemoryOptions,
+    progress: Callable[[str], None] | None = None,
+) -> list[Measurement]:
+    """The same, for a user who asked for just this: what cannot be had raises BinheftError."""
+    results = measure(subjects, options, progress)
+    for result in results:
+        if result.not_run is not None:
+            raise BinheftError(f"{result.name}: not run: {result.not_run}")
+        if result.no_heap is not None:
+            raise BinheftError(f"{result.name}: --heap: {result.no_heap}")
+    return results
+
+
+def _checked(subjects: Sequence[Subject], options: MemoryOptions) -> MemoryOptions:
     if not 1 <= options.runs <= MAX_RUNS:
         raise BinheftError(f"the number of runs must be from 1 to {MAX_RUNS}, not {options.runs}")
-    if not 0 < options.timeout < math.inf:
-        raise BinheftError(f"the timeout must be a number of seconds above 0: {options.timeout:g}")
-    if (options.at == "line") != bool(options.line):
-        raise BinheftError("a checkpoint at a line needs the text that the program prints")
     for subject in subjects:
-        if subject.library is None and not (subject.command and subject.command[0]):
-            raise BinheftError("the command to run is empty")
-        if any("\0" in word for word in subject.command):
-            raise BinheftError(f"{subject.name}: a command cannot hold a NUL character")
-        if subject.library is not None and options.at == "line":
-            raise BinheftError(f"{subject.name}: a library is read once loaded, not at a line")
+        check_subject(subject, options)
+    by = ",".join(checked_views([options.by or ""], options.match))
+    return replace(options, by=by or ("symbol" if options.match else None))
 
 
 def _figures(reading: Reading) -> dict[str, int]:
@@ -126,7 +128,7 @@ class _Tally:
             self.output = run.stdout
         self.output_varies |= run.stdout != self.output
         self.notes.update(dict.fromkeys(run.notes))
-        self.by_rss.setdefault(figures["rss"], replace(run, stdout=b"", stderr=b"", pauses=[]))
+        self.by_rss.setdefault(figures["rss"], replace(run, stdout=b"", stderr=b""))
 
     def _add_phases(self, pauses: Sequence[Reading]) -> None:
         earlier: dict[str, float] = {}
@@ -162,7 +164,14 @@ class _Tally:
             report(f"counting the heap of {result.name}")
             try:
                 heap = count_heap(launch, options.runs, modules, scratch)
-                result = replace(result, metrics=metrics | heap.metrics, callers=heap.callers)
+                host = next(iter(typical.pauses), None)
+                result = replace(
+                    result,
+                    metrics=metrics | heap.metrics,
+                    callers=heap.callers,
+                    holders=heap.holders,
+                    account=private_account(typical.reading, host, heap.holders, modules),
+                )
                 notes += heap.notes
             except UnavailableError as error:
                 result = replace(result, no_heap=str(error))
@@ -171,7 +180,7 @@ class _Tally:
         elif options.by is not None:
             report(f"finding the owners of the memory of {result.name}")
             only = launch.path if launch.subject.library else None
-            owners = resident_rows(processes, options.by, only, modules)
+            owners = resident_rows(processes, options, only, modules)
             result = replace(result, rows=owners.rows, unread=owners.unread)
             notes += owners.notes
         return replace(result, notes=tuple(notes))

@@ -2,71 +2,77 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from binheft.formats.binary import open_binary
-from binheft.model.arrays import Ints, ints
+from binheft.ledger.analysis import Analysis, analysis_of, by_section
+from binheft.ledger.layers import Attribution
+from binheft.memory.procfs import PAGE
+from binheft.model.arrays import NOWHERE, Ints, ints
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image
-from binheft.model.names import Names
+from binheft.model.ledger import Ledger
+from binheft.model.size import SYMBOL_VIEWS, Companions
+
+_OF_SECTIONS = frozenset({"module", "section", "class", "segment"})
 
 
 @dataclass(frozen=True)
 class Module:
-    """Sorted ranges that cover an image, each with an owner: a section, or a symbol."""
+    """Row `i` of the ledger is range `i`."""
 
     image: Image
-    position: Ints
-    file: Ints
-    vm: Ints
-    classes: Ints
-    owner: Ints
-    names: Names
-    symbols: bool = False
+    ranges: Attribution
+    ledger: Ledger
 
-    def owner_at_offset(self, offsets: Ints) -> list[bytes]:
-        """The raw name of what holds each offset into the file, or empty."""
-        positions = self.image.sections.at_offset(offsets)
-        rows = ints(np.searchsorted(self.position, positions, "right")) - 1
-        names = self.names.take(self.owner[rows]).tolist()
-        return [name if row >= 0 else b"" for name, row in zip(names, rows, strict=True)]
+    @staticmethod
+    def of(analysis: Analysis) -> Module:
+        return Module(analysis.image, analysis.attribution, analysis.ledger)
+
+    def range_at_offset(self, offsets: Ints) -> Ints:
+        return self.ranges.at(self.image.sections.at_offset(offsets))
+
+
+def bytes_in_pages(starts: Ints, sizes: Ints, pages: Ints) -> Ints:
+    """How much of each range lies in pages, each counted as often as `pages` says."""
+    pages = np.append(pages, 0)
+    before = (np.cumsum(pages) - pages) * PAGE
+
+    def below(ends: Ints) -> Ints:
+        page, rest = np.divmod(np.clip(ends, 0, (len(pages) - 1) * PAGE), PAGE)
+        return ints(before[page] + pages[page] * rest)
+
+    return np.where(starts == NOWHERE, 0, below(starts + sizes) - below(starts))
+
+
+def analysed(path: str, views: Collection[str], debug_file: Path | None = None) -> Analysis:
+    """With symbols, and with debug information as far as the views need it."""
+    origins = bool(set(views) - _OF_SECTIONS - set(SYMBOL_VIEWS))
+    image = open_binary(Path(path)).images[0]
+    return analysis_of(Path(path), image, Companions(debug_file), origins, views)
 
 
 class Modules:
     def __init__(self) -> None:
-        self._read: dict[tuple[str, bool], Module | None] = {}
+        self._read: dict[tuple[str, frozenset[str]], Module | None] = {}
 
-    def get(self, path: str, symbols: bool) -> Module | None:
+    def get(self, path: str, views: Collection[str] = ()) -> Module | None:
         """None for a file that has gone, or is no binary, such as a JIT's code cache."""
-        if (path, symbols) not in self._read:
+        key = path, frozenset(views) - _OF_SECTIONS
+        if key not in self._read:
             try:
-                module = (_by_symbol if symbols else _by_section)(Path(path))
+                self._read[key] = _read(*key) if path.startswith("/") else None
             except BinheftError:
-                module = None
-            self._read[path, symbols] = module
-        return self._read[path, symbols]
+                self._read[key] = None
+        return self._read[key]
 
 
-def _by_section(path: Path) -> Module:
-    image = open_binary(path).images[0]
-    sections = image.sections
-    owner, names = sections.label.unique()
-    return Module(
-        image, sections.start, sections.file_size, sections.vm_size, sections.classes, owner, names
-    )
-
-
-def _by_symbol(path: Path) -> Module:
-    from binheft.ledger.analysis import analyse
-
-    analysis = analyse(path)[0]
-    ledger, labels = analysis.ledger, analysis.ledger.labels["symbol"]
-    codes, names = labels.names.unique()
-    position = analysis.attribution.position
-    owner = codes[labels.codes]
-    return Module(
-        analysis.image, position, ledger.file, ledger.vm, ledger.classes, owner, names, True
-    )
+def _read(path: str, views: Collection[str]) -> Module:
+    if views:
+        return Module.of(analysed(path, views))
+    image = open_binary(Path(path)).images[0]
+    return Module(image, *by_section(Path(path), image))

@@ -66,7 +66,8 @@ def _compiled(
     source = Path(__file__).with_name(f"{name}.c")
     # One home folder may serve machines with different processors and C libraries.
     recipe = repr((compiler, flags, platform.machine(), platform.libc_ver())).encode()
-    key = hashlib.sha256(recipe + source.read_bytes()).hexdigest()[:16]
+    parts = [source, *sorted(source.parent.glob(f"{name}_*.h"))]
+    key = hashlib.sha256(recipe + b"".join(map(Path.read_bytes, parts))).hexdigest()[:16]
     target = cache_folder("helpers", key) / f"{name}{suffix}"
     if target.is_file():
         return target

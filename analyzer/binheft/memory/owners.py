@@ -1,14 +1,16 @@
 """Charging resident pages to modules, and to the sections and symbols that lie in them."""
 
 import os
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from binheft.memory.modules import Module, Modules
+from binheft.ledger.selection import stand_in_notes
+from binheft.memory.modules import Module, Modules, bytes_in_pages
 from binheft.memory.procfs import (
     EXCLUSIVE,
     FILE_BACKED,
@@ -19,14 +21,18 @@ from binheft.memory.procfs import (
     module_mappings,
 )
 from binheft.memory.runs import ProcessReading
-from binheft.model.arrays import NOWHERE, Ints, ints, sum_by
-from binheft.model.memory import ResidentRow
+from binheft.memory.views import Leaf, leaves
+from binheft.model.arrays import NOWHERE, Ints, shifted
+from binheft.model.memory import MemoryOptions, ResidentRow
+from binheft.model.owners import Owner, Role
 from binheft.model.sections import Class
+from binheft.model.size import FUNCTION_LABELS, Query
 
 _PAGE_NOTE = (
     "Resident does not mean used: memory comes in whole pages, and reading one byte of a file "
-    "can bring in the 64 KiB around it."
+    "can bring in the 64 KiB around it. 'binheft used' shows which code ran."
 )
+_REST_OF_PAGES = "[rest of pages]"
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class _Pages:
         self.base = module.image.base_address // PAGE * PAGE
         ends = (sections.address + sections.vm_size)[sections.address != NOWHERE]
         count = -((self.base - int(ends.max(initial=self.base))) // PAGE)
-        self.resident, self.dirty = np.zeros((2, count + 1), np.int64)
+        self.resident, self.dirty = np.zeros((2, count), np.int64)
 
     def add(self, mapping: Mapping, load_address: int, flags: bytes) -> tuple[int, int]:
         """Returns the resident and dirty bytes of the mapping that lie in this module."""
@@ -55,7 +61,7 @@ class _Pages:
         surplus = max(0, int(present.sum()) - mapping.rss // PAGE)
         present[np.flatnonzero(present & ((bits & (FILE_BACKED | EXCLUSIVE)) == 0))[:surplus]] = 0
         first = (mapping.start - load_address) // PAGE
-        count = max(0, min(len(bits), len(self.resident) - 1 - first))
+        count = max(0, min(len(bits), len(self.resident) - first))
         dirty = present & ((bits & FILE_BACKED) == 0)
         self.resident[first : first + count] += present[:count]
         self.dirty[first : first + count] += dirty[:count]
@@ -64,112 +70,126 @@ class _Pages:
     def within_ranges(self, pages: Ints) -> Ints:
         """The bytes of each of the module's ranges that lie in these pages."""
         module = self.module
-        address = module.image.sections.address_of(module.position)
-        before = (np.cumsum(pages) - pages) * PAGE
+        address = module.image.sections.address_of(module.ranges.position)
+        return bytes_in_pages(shifted(address, -self.base), module.ledger.vm, pages)
 
-        def below(addresses: Ints) -> Ints:
-            page, rest = np.divmod(np.clip(addresses - self.base, 0, (len(pages) - 1) * PAGE), PAGE)
-            return ints(before[page] + pages[page] * rest)
 
-        return np.where(address == NOWHERE, 0, below(address + module.vm) - below(address))
+class _Placed:
+    """The pages of each module, and by path the bytes that lie in none."""
+
+    def __init__(
+        self, processes: Sequence[ProcessReading], read: Callable[[str], Module | None]
+    ) -> None:
+        self.pages: dict[str, _Pages] = {}
+        self.resident, self.dirty = Counter[str](), Counter[str]()
+        for process in processes:
+            mappings = mappings_of(process.smaps)
+            placed = self._place(mappings, process.pages, read) if process.pages else {}
+            for mapping in mappings:
+                resident, dirty = placed.get(mapping.start, (0, 0))
+                self.resident[mapping.path or "[anonymous]"] += mapping.rss - resident
+                self.dirty[mapping.path or "[anonymous]"] += mapping.dirty - dirty
+
+    def _place(
+        self,
+        mappings: Sequence[Mapping],
+        flags: dict[int, bytes],
+        read: Callable[[str], Module | None],
+    ) -> dict[int, tuple[int, int]]:
+        placed, path, load_address = {}, "", 0
+        for mapping in module_mappings(mappings):
+            if mapping.path.startswith("/"):
+                if (module := read(mapping.path)) is None:
+                    path = ""
+                    continue
+                if mapping.path not in self.pages:
+                    self.pages[mapping.path] = _Pages(module)
+                # Small modules map their first page twice, so only a page past the end starts anew.
+                past = mapping.start >= load_address + len(self.pages[mapping.path].resident) * PAGE
+                if mapping.path != path or past:
+                    path, load_address = mapping.path, mapping.start - mapping.offset
+            if path and mapping.start in flags:
+                pages = self.pages[path]
+                placed[mapping.start] = pages.add(mapping, load_address, flags[mapping.start])
+        return placed
+
+
+def written_pages(processes: Sequence[ProcessReading], modules: Modules) -> Counter[str]:
+    """The dirty bytes of each module, by name."""
+    written = Counter[str]()
+    for path, pages in _Placed(processes, modules.get).pages.items():
+        written[Path(path).name] += int(pages.dirty.sum()) * PAGE
+    return written
 
 
 def resident_rows(
-    processes: Sequence[ProcessReading], view: str, only: Path | None, modules: Modules
+    processes: Sequence[ProcessReading], options: MemoryOptions, only: Path | None, modules: Modules
 ) -> Owners:
     """Rows that add up to the RSS. With `only`, other modules stay whole, and come after it."""
+    library = only and only.resolve()
 
-    def view_of(path: str) -> str:
-        return view if only is None or path == str(only.resolve()) else "module"
+    def views_of(path: str) -> tuple[str, ...]:
+        return options.views if library in (None, Path(path)) else ("module",)
 
-    pages: dict[str, _Pages] = {}
-    others: dict[str, list[int]] = defaultdict(lambda: [0, 0])
-    notes = [_PAGE_NOTE]
-    for process in processes:
-        mappings = mappings_of(process.smaps)
-        placed: dict[int, tuple[int, int]] = {}
-        path, load_address = "", 0
-        for mapping in module_mappings(mappings):
-            if mapping.path.startswith("/"):
-                module = modules.get(mapping.path, view_of(mapping.path) == "symbol")
-                if module is None or not process.pages:
-                    path = ""
-                    continue
-                if mapping.path not in pages:
-                    pages[mapping.path] = _Pages(module)
-                # Small modules map their first page twice, so only a page past the end starts anew.
-                past = (
-                    mapping.start >= load_address + (len(pages[mapping.path].resident) - 1) * PAGE
-                )
-                if mapping.path != path or past:
-                    path, load_address = mapping.path, mapping.start - mapping.offset
-            if path and mapping.start in process.pages:
-                flags = process.pages[mapping.start]
-                placed[mapping.start] = pages[path].add(mapping, load_address, flags)
-        for mapping in mappings:
-            resident, dirty = placed.get(mapping.start, (0, 0))
-            others[mapping.path or "[anonymous]"][0] += mapping.rss - resident
-            others[mapping.path or "[anonymous]"][1] += mapping.dirty - dirty
-    if not any(process.pages for process in processes):
-        notes = ["This system does not say which pages are resident, so files are shown whole."]
-
+    placed = _Placed(processes, lambda path: modules.get(path, views_of(path)))
     rows, unread = [], []
-    for path, module_pages in pages.items():
-        whole = view_of(path) == "module"
-        rows += _module_rows(module_pages, Path(path).name, whole, others.pop(path))
-        unread += _unread_rows(module_pages, Path(path).name, whole)
-    for path, (resident, dirty) in others.items():
+    for path, pages in placed.pages.items():
+        name, views = Path(path).name, views_of(path)
+        outside = placed.resident.pop(path), placed.dirty.pop(path)
+        rows += _module_rows(pages, name, views, options.match, *outside)
+        if library in (None, Path(path)):
+            unread += _unread_rows(pages, name, views, options.match)
+    for path, resident in placed.resident.items():
         name = Path(path).name if path.startswith("/") else path
         size = os.path.getsize(path) if os.path.isfile(path) and path.startswith("/") else None
-        if resident:
-            rows.append(ResidentRow(name, name, size, resident, dirty))
+        if resident and re.search(options.match or "", name):
+            rows.append(ResidentRow(name, name, size, resident, placed.dirty[path]))
     rows.sort(key=lambda row: (-row.resident, -(row.file or 0), row.module, row.name))
-    if only is not None:
-        library = only.resolve().name
-        unread = [row for row in unread if row.module == library]
-        rows.sort(key=lambda row: row.module != library)
+    if library:
+        rows.sort(key=lambda row: row.module != library.name)
     unread.sort(key=lambda row: (row.resident - (row.file or 0), row.module, row.name))
+
+    notes = [_PAGE_NOTE]
+    if not any(process.pages for process in processes):
+        notes = ["This system does not say which pages are resident, so files are shown whole."]
+    split = [
+        own.module.ledger for path, own in placed.pages.items() if views_of(path) != ("module",)
+    ]
+    notes += [] if len(split) != 1 else stand_in_notes(Query(options.views), *split)
     return Owners(tuple(rows), tuple(unread), notes)
 
 
-def _module_rows(pages: _Pages, name: str, whole: bool, outside: list[int]) -> list[ResidentRow]:
-    """`outside` is what the file's mappings hold beyond the loaded image."""
-    module = pages.module
-    all_resident = int(pages.resident.sum()) * PAGE + outside[0]
-    all_dirty = int(pages.dirty.sum()) * PAGE + outside[1]
-    if whole:
-        return [ResidentRow(name, name, int(module.file.sum()), all_resident, all_dirty)]
-    file, resident, dirty = (
-        sum_by(module.owner, values, len(module.names))
-        for values in (module.file, *map(pages.within_ranges, (pages.resident, pages.dirty)))
-    )
+def _row(leaf: Leaf, module: str) -> ResidentRow:
+    file, resident, dirty = leaf.figures
+    return ResidentRow(leaf.name, module, file, resident, dirty, leaf.outer, leaf.owner)
+
+
+def _module_rows(
+    pages: _Pages, name: str, views: Sequence[str], match: str | None, *outside: int
+) -> list[ResidentRow]:
+    """`outside` is what the file's mappings hold beyond the loaded image: resident, and dirty."""
+    ledger = pages.module.ledger
+    resident, dirty = map(pages.within_ranges, (pages.resident, pages.dirty))
     # A row for each of 100,000 symbols that are not in memory would say nothing.
-    shown = resident > 0 if module.symbols else (resident > 0) | (file > 0)
-    rows = _named_rows(module, name, ints(np.flatnonzero(shown)), file, resident, dirty)
-    if absent := int(file[~shown].sum()):
-        rows.append(ResidentRow("[not resident]", name, absent, 0, 0))
-    if slack := all_resident - int(resident.sum()):
-        rows.append(ResidentRow("[rest of pages]", name, 0, slack, all_dirty - int(dirty.sum())))
-    return rows
+    pooled = resident if views[-1] in FUNCTION_LABELS and not match else None
+    found = leaves(ledger, name, views, match, [ledger.file, resident, dirty], pooled)
+    counts = zip((pages.resident, pages.dirty), outside, (resident, dirty), strict=True)
+    slack = [0, *(int(own.sum()) * PAGE + more - int(known.sum()) for own, more, known in counts)]
+    *outer, last = path = [name if view == "module" else _REST_OF_PAGES for view in views]
+    if any(slack) and any(re.search(match or "", part) for part in path):
+        if found and len(views) == 1 and views[0] == "module":
+            found[0].figures[:] = map(sum, zip(found[0].figures, slack, strict=True))
+        else:
+            found.append(Leaf(tuple(outer), last, Owner(last, Role.POOL), slack))
+    return [_row(leaf, name) for leaf in found]
 
 
-def _unread_rows(pages: _Pages, name: str, whole: bool) -> list[ResidentRow]:
-    module = pages.module
-    read_only = module.classes == Class.RODATA
-    size, resident = (
-        sum_by(module.owner[read_only], values[read_only], len(module.names))
-        for values in (module.vm, pages.within_ranges(np.minimum(pages.resident, 1)))
-    )
-    absent = ints(np.flatnonzero(size > resident))
-    if whole and len(absent):
-        return [ResidentRow(name, name, int(size.sum()), int(resident.sum()), 0)]
-    return _named_rows(module, name, absent, size, resident, np.zeros_like(size))
-
-
-def _named_rows(module: Module, name: str, owners: Ints, *columns: Ints) -> list[ResidentRow]:
-    from binheft.ledger.demangle import display_name
-
-    raw = module.names.take(owners)
-    names = list(map(display_name, raw.tolist())) if module.symbols else raw.texts()
-    figures = zip(names, *(column[owners].tolist() for column in columns), strict=True)
-    return [ResidentRow(owner, name, *sizes) for owner, *sizes in figures]
+def _unread_rows(
+    pages: _Pages, name: str, views: Sequence[str], match: str | None
+) -> list[ResidentRow]:
+    ledger = pages.module.ledger
+    read_only = ledger.classes == Class.RODATA
+    resident = pages.within_ranges(np.minimum(pages.resident, 1))
+    columns = [ledger.vm * read_only, resident * read_only, np.zeros_like(resident)]
+    rows = (_row(leaf, name) for leaf in leaves(ledger, name, views, match, columns))
+    return [row for row in rows if (row.file or 0) > row.resident]

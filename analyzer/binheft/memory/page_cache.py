@@ -6,10 +6,10 @@ differ in RSS by megabytes when one was just linked and the other was read from 
 
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from binheft.memory.procfs import mappings_of, module_mappings
-from binheft.memory.runs import ProcessReading
+from binheft.memory.runs import Run
 
 _SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/")
 _CHUNK = 1 << 20
@@ -39,13 +39,13 @@ class PageCache:
         return len(self._settled) > known
 
 
-def own_modules(processes: Sequence[ProcessReading]) -> set[str]:
-    """The programs and libraries that were mapped, less the system's, which all subjects share."""
-    return {
-        mapping.path
-        for process in processes
-        for mapping in module_mappings(mappings_of(process.smaps))
-        if mapping.path.startswith("/")
-        and not mapping.path.startswith(_SYSTEM_FOLDERS)
-        and os.path.isfile(mapping.path)
-    }
+def is_own(path: str) -> bool:
+    """A file that is not the system's, whose files all subjects share."""
+    return path.startswith("/") and not path.startswith(_SYSTEM_FOLDERS) and os.path.isfile(path)
+
+
+def own_modules(run: Run) -> set[str]:
+    """Of the programs and libraries that were mapped."""
+    processes = run.reading.processes if run.reading else ()
+    mapped = {m.path for each in processes for m in module_mappings(mappings_of(each.smaps))}
+    return set(filter(is_own, mapped | run.resident_code.keys()))

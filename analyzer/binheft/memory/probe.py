@@ -1,28 +1,101 @@
 """The files in which probe.c leaves its counts. The layouts here mirror its structs."""
 
+import os
 import struct
+from dataclasses import dataclass
+from enum import IntFlag
 from pathlib import Path
+from typing import NamedTuple
 
-from binheft.memory.runs import ProbeReport
+FOLDER_VARIABLE, WAIT_VARIABLE = "BINHEFT_PROBE", "BINHEFT_PROBE_WAITS"
+SITE_COUNTS = ("allocations", "allocated", "zeroed", "copied")
+SITE_FIELDS = [
+    *((name, "i8") for name in (*SITE_COUNTS, "live", "at_peak", "peak", "key")),
+    *((name, "i4") for name in ("frame", "next")),
+]
+FRAME_FIELDS = [
+    ("address", "i8"),
+    *((name, "i4") for name in ("caller", "maps_copy", "next", "unloads")),
+]
+REGION = struct.Struct("=QQII")
+"""Start, end, site, and whether it is a block of the heap and not a mapping."""
 
-FOLDER_VARIABLE = "BINHEFT_PROBE"
-FRAMES = 8
-HEADER = struct.Struct("=QQQQ4096s")
-"""Sites in use, live bytes, their peak, whether the probe ran out of memory, and the program."""
-SITE = struct.Struct(f"=QQQQQ{FRAMES}Q")
-"""Allocations, allocated, zeroed, copied, the copy of the maps that applies, and the callers."""
+_HEADER = struct.Struct("=9Q4096s")
+_SITE_SIZE, _FRAME_SIZE, _MAX_SITES = 72, 24, 1 << 20
 _PROCESS_DIGITS = 8
 
 
-def read_reports(folder: str) -> list[ProbeReport]:
-    """What each process has counted so far. The files are sparse, so read only the used part."""
-    reports = []
-    for path in sorted(Path(folder).glob("*.counts")):
-        with path.open("rb") as file:
-            header = file.read(HEADER.size)
-            if len(header) == HEADER.size:
-                sites = file.read(HEADER.unpack(header)[0] * SITE.size)
-                maps = path.with_suffix(".maps")
-                copies = maps.read_bytes() if maps.exists() else b""
-                reports.append(ProbeReport(path.name[:_PROCESS_DIGITS], header + sites, copies))
-    return reports
+class ReportFlag(IntFlag):
+    FORKED = 1
+    ENDED = 2
+    """It exited, and did not execute another program."""
+    MAPPED = 4
+    EXHAUSTED = 8
+    FOREIGN_NEW = 16
+    SHORTENED = 32
+
+
+class Header(NamedTuple):
+    flags: int
+    site_count: int
+    frame_count: int
+    live: int
+    highest: int
+    peaks: int
+    regions: int
+    """The address of their table in the process."""
+    region_count: int
+    table_bytes: int
+    """The probe's own private memory."""
+    program: bytes
+
+
+@dataclass(frozen=True)
+class Report:
+    """The counts of one program in one process."""
+
+    name: str
+    header: Header
+    sites: bytes
+    frames: bytes
+    maps: bytes
+    """Copies of /proc/self/maps, each ended by a NUL."""
+
+    @property
+    def process(self) -> int:
+        return int(self.name[:_PROCESS_DIGITS], 16)
+
+    @property
+    def program(self) -> str:
+        return os.fsdecode(self.header.program.rstrip(b"\0"))
+
+
+def report_paths(folder: str, process: int | None = None) -> list[Path]:
+    """Those of one process are in the order of its programs."""
+    prefix = "" if process is None else f"{process:0{_PROCESS_DIGITS}x}"
+    return sorted(Path(folder).glob(f"{prefix}*.counts"))
+
+
+def _part(path: Path, offset: int, size: int) -> bytes:
+    """The file is sparse, so only what is used is read."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def read_header(path: Path) -> Header:
+    """All zero if its process has only just created it."""
+    return Header(*_HEADER.unpack(_part(path, 0, _HEADER.size).ljust(_HEADER.size, b"\0")))
+
+
+def read_sites(path: Path, header: Header) -> bytes:
+    return _part(path, _HEADER.size, header.site_count * _SITE_SIZE)
+
+
+def read_report(path: Path) -> Report:
+    header, maps = read_header(path), path.with_suffix(".maps")
+    sites = read_sites(path, header)
+    # A process that still runs may have added frames for these sites since the header was read.
+    frame_bytes = read_header(path).frame_count * _FRAME_SIZE
+    frames = _part(path, _HEADER.size + _MAX_SITES * _SITE_SIZE, frame_bytes)
+    return Report(path.name, header, sites, frames, maps.read_bytes() if maps.exists() else b"")

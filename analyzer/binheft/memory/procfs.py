@@ -106,6 +106,12 @@ def quick_rss(task: int) -> int:
     return int(fields[1]) * PAGE if fields else 0
 
 
+def quick_anonymous(task: int) -> int:
+    """The same, less the pages of files."""
+    fields = read(task, "statm").split()
+    return (int(fields[1]) - int(fields[2])) * PAGE if fields else 0
+
+
 def high_water(task: int) -> int:
     return field_size(read(task, "status"), b"VmHWM")
 
@@ -161,19 +167,23 @@ def read_process(task: int, alone: bool, pages: bool) -> ProcessReading:
     )
 
 
-def _read_pages(task: int, mappings: Sequence[Mapping]) -> dict[int, bytes]:
+def page_flags(task: int, start: int, end: int) -> bytes:
+    """The flag byte of each page from one address to another. Raises OSError."""
     top_byte = slice(7 if sys.byteorder == "little" else 0, None, 8)
-    pages = {}
+    stop = -(-end // PAGE)
+    with open(f"/proc/{task}/pagemap", "rb", buffering=0) as pagemap:
+        return b"".join(
+            os.pread(pagemap.fileno(), min(_PAGES_A_READ, stop - at) * 8, at * 8)[top_byte]
+            for at in range(start // PAGE, stop, _PAGES_A_READ)
+        )
+
+
+def _read_pages(task: int, mappings: Sequence[Mapping]) -> dict[int, bytes]:
     try:
-        with open(f"/proc/{task}/pagemap", "rb", buffering=0) as pagemap:
-            for mapping in module_mappings(mappings):
-                if not mapping.rss:
-                    continue
-                stop = min(mapping.end, mapping.start + _LARGEST_MODULE) // PAGE
-                pages[mapping.start] = b"".join(
-                    os.pread(pagemap.fileno(), min(_PAGES_A_READ, stop - at) * 8, at * 8)[top_byte]
-                    for at in range(mapping.start // PAGE, stop, _PAGES_A_READ)
-                )
+        return {
+            m.start: page_flags(task, m.start, min(m.end, m.start + _LARGEST_MODULE))
+            for m in module_mappings(mappings)
+            if m.rss
+        }
     except OSError:
         return {}
-    return pages

@@ -1,8 +1,12 @@
 """One run: what to start, and the raw record of what it did."""
 
 import signal
+from collections import Counter
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from typing import Literal
+
+from binheft.memory.probe import Report
 
 # The supervisor imports this module and must start fast and stay small: no numpy here.
 
@@ -10,6 +14,29 @@ LAST_SAMPLE_NOTE = "It could not be stopped at its exit: the last sample is show
 
 _KEPT_OUTPUT = 1 << 20
 _TIMELINE_POINTS = 400
+
+
+class Stop(IntEnum):
+    """The system calls before which a traced program can be made to stop."""
+
+    RELEASE = auto()
+    """Any that can make it smaller."""
+    WRITE = auto()
+    """To its standard output or error."""
+    MAP_CODE = auto()
+    UNMAP = auto()
+    EXECUTE = auto()
+    TRACE = auto()
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Where to put a faulting byte, so that the first call of each function shows."""
+
+    signal: int
+    byte: int
+    first_bytes: dict[str, dict[int, int]]
+    """For each file, the offset at which each function starts, and the byte that is there."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +55,31 @@ class Job:
     pages: bool = False
     """Read which pages of each module are resident."""
     heap_folder: str | None = None
+    code: bool = False
+    """Follow the code that it maps: which pages become resident or, with `marks`, what runs."""
+    marks: Marks | None = None
+
+    @property
+    def stops(self) -> list[Stop]:
+        stops = [Stop.RELEASE] * (self.at == "peak") + [Stop.WRITE] * bool(self.line)
+        if self.code:
+            stops += [Stop.MAP_CODE, Stop.TRACE]
+            stops += [Stop.UNMAP, Stop.EXECUTE] * (self.marks is None)
+        return stops
+
+
+@dataclass(frozen=True)
+class HeapReading:
+    """The probe's sites at one moment. The counters have bytes for a site's number."""
+
+    report: str
+    sites: bytes
+    untouched: Counter[int]
+    """Of its live blocks, what is not resident."""
+    mapped: Counter[int]
+    """Of its anonymous mappings, what is resident."""
+    shared: Counter[int]
+    """The part of that which is not private."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +90,7 @@ class ProcessReading:
     """Its anonymous memory, with each page that it shares after a fork divided up."""
     pages: dict[int, bytes] = field(default_factory=dict)
     """For a mapping's address, the flag byte of the page table entry of each of its pages."""
+    heap: HeapReading | None = None
 
 
 @dataclass(frozen=True)
@@ -50,10 +103,11 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class ProbeReport:
-    process: str
-    counts: bytes
-    maps: bytes
+class Execution:
+    process: int
+    program: str
+    kept_probe: bool
+    """Its environment still asks for the heap probe."""
 
 
 @dataclass
@@ -73,9 +127,18 @@ class Run:
     timeline: list[tuple[float, int]] = field(default_factory=list)
     stdout: bytes = b""
     stderr: bytes = b""
-    programs: list[str] = field(default_factory=list)
-    """The last program that each process executed, the first process's first."""
-    reports: list[ProbeReport] = field(default_factory=list)
+    executions: list[Execution] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    running: set[int] = field(default_factory=set)
+    """The processes that were alive when those reports were read."""
+    resident_code: dict[str, set[int]] = field(default_factory=dict)
+    """For each file that was mapped as code, its pages that were resident in any process."""
+    called: dict[str, list[int]] = field(default_factory=dict)
+    """The marks that were reached, in the order of their first calls."""
+    signals: set[int] = field(default_factory=set)
+    """Those that were delivered to it."""
+    not_followed: str = ""
+    """Why its code could not be followed to the end."""
     notes: list[str] = field(default_factory=list)
 
     def sample(self, seconds: float, rss: int) -> None:

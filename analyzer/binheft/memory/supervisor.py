@@ -67,6 +67,8 @@ class Supervisor:
 def _serve() -> None:
     from binheft.memory import kernel
     from binheft.memory.child import end_descendants
+    from binheft.memory.code_watch import CodeWatcher
+    from binheft.memory.heap_watch import HeapWatcher
     from binheft.memory.linux import Watcher
 
     kernel.adopt_orphans()
@@ -81,7 +83,8 @@ def _serve() -> None:
         pickle.dump(answer, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         job: Job = pickle.load(sys.stdin.buffer)
-        answer = run = Watcher(job, wake, cancel=sys.stdin.fileno()).watch()
+        watcher = CodeWatcher if job.code else HeapWatcher if job.heap_folder else Watcher
+        answer = run = watcher(job, wake, cancel=sys.stdin.fileno()).watch()
         if not steady:
             run.notes.append("Address randomisation cannot be turned off here, so RSS varies more.")
 

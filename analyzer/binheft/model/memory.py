@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Literal
+
+from binheft.model.owners import Owner
+from binheft.model.size import ORIGIN_VIEWS, SYMBOL_VIEWS
 
 RESIDENT_METRICS = ("peak_rss", "rss", "pss", "private")
 TIME_METRICS = ("wall_seconds", "cpu_seconds")
 HEAP_METRICS = ("allocations", "allocated", "heap_peak", "heap_final", "zeroed", "copied")
 MEMORY_METRICS = (*RESIDENT_METRICS, *TIME_METRICS, *HEAP_METRICS)
-MEMORY_VIEWS = ("module", "section", "symbol")
+MEMORY_VIEWS = (
+    "module", "section", "class", "segment", *SYMBOL_VIEWS, *ORIGIN_VIEWS, "inlined", "source",
+)  # fmt: skip
 
 MAX_RUNS = 2000
 SMALLEST_RESIDENT_CHANGE = 8192
@@ -42,13 +48,19 @@ class MemoryOptions:
     runs: int = 11
     heap: bool = False
     by: str | None = None
-    """One of MEMORY_VIEWS."""
+    """Some of MEMORY_VIEWS, the outermost first, with commas between them."""
     at: Literal["exit", "peak", "line"] = "exit"
     line: str = ""
     """The text whose printing is the checkpoint, when `at` is `line`."""
     timeout: float = 60.0
     """Seconds, for each run."""
     trace: bool = True
+    match: str | None = None
+    """A regular expression that a row's name, in any of the views, must hold."""
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return tuple(self.by.split(",")) if self.by else ()
 
 
 @dataclass(frozen=True)
@@ -81,12 +93,17 @@ class MetricChange:
 
 @dataclass(frozen=True, slots=True)
 class ResidentRow:
+    """A row of the innermost view, or a whole module or mapping that was not split."""
+
     name: str
     module: str
     file: int | None
     """None for memory that has no file."""
     resident: int
     dirty: int
+    outer: tuple[str, ...] = ()
+    """Its names in the views around its own."""
+    owner: Owner | None = None
 
     @property
     def figures(self) -> tuple[int | None, ...]:
@@ -113,6 +130,67 @@ class CallerRow:
     @property
     def weight(self) -> int:
         return sum(map(abs, self.figures))
+
+
+class HolderKind(StrEnum):
+    HEAP = "heap"
+    MAPPING = "mapping"
+    """Anonymous memory from mmap, of which only what is resident counts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """The memory that one call stack obtained and has not given back."""
+
+    stack: tuple[str, ...]
+    """The innermost function first, past those that allocate for their caller."""
+    module: str
+    """That of the first function."""
+    kind: HolderKind
+    peak: int
+    """When the heap was largest or, for a mapping, when all private memory was."""
+    final: int
+    """At the exit or the line."""
+    private: int = 0
+    """What it adds to private memory at the checkpoint."""
+    initializer: str = ""
+    """The source file of the static initialiser that it ran under, if any."""
+
+    @property
+    def name(self) -> str:
+        return self.stack[0]
+
+    @property
+    def figures(self) -> tuple[int, ...]:
+        return self.peak, self.final, self.private
+
+
+@dataclass(frozen=True, slots=True)
+class PrivateRow:
+    """The private memory that one module is the cause of."""
+
+    module: str
+    written: int
+    """Its own pages: variables, and what the loader relocated."""
+    heap: int
+    mapped: int
+
+    @property
+    def figures(self) -> tuple[int, ...]:
+        return self.written, self.heap, self.mapped
+
+
+@dataclass(frozen=True)
+class PrivateAccount:
+    """Whose the private memory is. For a library, that which its host did not have before."""
+
+    total: int
+    rows: tuple[PrivateRow, ...]
+
+    @property
+    def unheld(self) -> int:
+        """What the allocator keeps spare or for its own records, and the stacks of threads."""
+        return self.total - sum(sum(row.figures) for row in self.rows)
 
 
 @dataclass(frozen=True)
@@ -149,6 +227,11 @@ class Measurement:
     """Read-only data of which some is not resident: `file` less `resident` is how much."""
     callers: tuple[CallerRow, ...] = ()
     notes: tuple[str, ...] = ()
+    holders: tuple[Holder, ...] = ()
+    """The largest at the peak first. Those of the heap add up to `heap_peak` and `heap_final`."""
+    account: PrivateAccount | None = None
+    lower_bounds: dict[str, str] = field(default_factory=dict)
+    """The metrics that may be too low, each with the reason."""
 
 
 @dataclass(frozen=True)
@@ -161,3 +244,7 @@ class MemoryComparison:
     callers: tuple[CallerRow, ...] = ()
     """These two hold differences, after less before, and only where there is one."""
     notes: tuple[str, ...] = ()
+    holders: tuple[tuple[Holder, Holder], ...] = ()
+    """Each call stack of either side, before and after."""
+    account: PrivateAccount | None = None
+    """After less before."""

@@ -1,7 +1,7 @@
 """The pages of `binheft memory`, and the parts of them that other pages use."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from binheft.model.memory import (
@@ -12,6 +12,7 @@ from binheft.model.memory import (
     MemoryComparison,
     Metric,
     MetricChange,
+    ResidentRow,
 )
 from binheft.model.units import format_size
 from binheft.reports.document import (
@@ -29,16 +30,21 @@ from binheft.reports.document import (
     Table,
     Unit,
 )
+from binheft.reports.pages.memory_holders import Holdings
 from binheft.reports.pages.memory_owners import (
+    RESIDENT_FIELDS,
+    callers_json,
     callers_table,
+    change_nesting,
     resident_chart,
-    resident_json,
+    resident_fields,
+    resident_nesting,
     resident_table,
     resident_tables,
-    rows_json,
     unread_json,
     unread_table,
 )
+from binheft.reports.pages.memory_rows import Nesting, branches_json
 from binheft.reports.text import format_figure, in_a_sentence, shortened
 
 METRIC_TITLES = {
@@ -123,10 +129,11 @@ def _changes_table(changes: Mapping[str, MetricChange]) -> Table:
 
 
 def memory_page(measurement: Measurement, top: int = 20) -> Document:
-    metrics, view = measurement.metrics, measurement.options.by
+    metrics, options = measurement.metrics, measurement.options
+    headline, notes = _headline(measurement), list(measurement.notes)
     blocks: list[Block] = [
-        Highlights([_card(name, metrics[name]) for name in _CARDS if name in metrics]),
-        *resident_chart(measurement.rows, view),
+        _cards(measurement),
+        *resident_chart(measurement),
         *_timeline({"RSS": measurement}),
         _metrics_table(measurement),
     ]
@@ -138,20 +145,24 @@ def memory_page(measurement: Measurement, top: int = 20) -> Document:
             {"name": phase.name, "metrics": metrics_json(phase.metrics)}
             for phase in measurement.phases
         ]
-    if view and measurement.rows:
-        blocks += resident_tables(measurement, view, top)
-        data["rows"] = rows_json(measurement.rows, top, resident_json)
-        data["unread"] = rows_json(measurement.unread, top, unread_json)
-    if view and measurement.unread:
-        blocks.append(unread_table(measurement.unread, view, top))
-    if measurement.options.heap:
-        data["callers"] = rows_json(measurement.callers, top, asdict)
+    if measurement.rows:
+        blocks += resident_tables(measurement, top)
+    if measurement.unread:
+        blocks.append(unread_table(measurement, top))
+    if split := bool(measurement.rows or (options.match and measurement.system == "Linux")):
+        data["unread"] = unread_json(measurement, top)
+        notes += ["No row matches --match."] * (not measurement.rows)
+    if options.heap:
+        holdings = Holdings.of(measurement.holders, measurement.account)
+        headline += holdings.sentence()
+        blocks += holdings.blocks(top)
+        data |= holdings.data(top) | {"callers": callers_json(measurement.callers, top)}
     if measurement.callers:
         blocks.append(callers_table(measurement.callers, top))
     data["timeline"] = [{"seconds": round(at, 6), "rss": rss} for at, rss in measurement.timeline]
     blocks.append(_method(measurement))
-    title = f"Memory of {measurement.name}"
-    return _document(title, _headline(measurement), blocks, data, measurement.notes)
+    page = _document(f"Memory of {measurement.name}", headline, blocks, data, notes)
+    return _with_rows(page, resident_nesting(measurement), measurement.rows, top) if split else page
 
 
 def memory_comparison_page(comparison: MemoryComparison, top: int = 20) -> Document:
@@ -170,13 +181,15 @@ def memory_comparison_page(comparison: MemoryComparison, top: int = 20) -> Docum
     ]
     data: dict[str, Any] = {"before": before.name, "after": after.name, **_method_json(after)}
     data["metrics"] = changes_json(changes)
-    if view := after.options.by:
-        data["rows"] = rows_json(comparison.rows, top, resident_json)
-    if view and comparison.rows:
-        title = f"Change in resident memory by {view}"
-        blocks.append(resident_table(title, comparison.rows, view, top, signed=True))
+    headline, nesting = _comparison_headline(comparison), change_nesting(after.options.views)
+    if comparison.rows:
+        title = f"Change in resident memory by {', '.join(nesting.views)}"
+        blocks.append(resident_table(title, nesting, comparison.rows, top, signed=True))
     if after.options.heap:
-        data["callers"] = rows_json(comparison.callers, top, asdict)
+        holdings = Holdings.changed(comparison.holders, comparison.account)
+        headline += holdings.sentence()
+        blocks += holdings.blocks(top)
+        data |= holdings.data(top) | {"callers": callers_json(comparison.callers, top)}
     if comparison.callers:
         blocks.append(callers_table(comparison.callers, top, signed=True))
     blocks.append(_method(after, compared=True))
@@ -186,12 +199,27 @@ def memory_comparison_page(comparison: MemoryComparison, top: int = 20) -> Docum
             "Where it cannot tell, the noise could hide a change of 3%. "
             "More --runs or a quieter machine will narrow the interval."
         )
-    title = f"Memory of {before.name} and {after.name}"
-    return _document(title, _comparison_headline(comparison), blocks, data, notes)
+    page = _document(f"Memory of {before.name} and {after.name}", headline, blocks, data, notes)
+    return _with_rows(page, nesting, comparison.rows, top) if nesting.views else page
+
+
+def _loading(measurement: Measurement) -> Mapping[str, Metric]:
+    """What loading a library adds to its host. Empty for a command."""
+    return measurement.phases[1].metrics if measurement.phases else {}
+
+
+def _cards(measurement: Measurement) -> Highlights:
+    """The figures of the headline."""
+    loading = _loading(measurement)
+    metrics = loading or measurement.metrics
+    cards = [_card(name, metrics[name]) for name in _CARDS if name in metrics]
+    if loading:
+        cards = [replace(card, label=f"{card.label} of loading") for card in cards]
+    return Highlights(cards)
 
 
 def _headline(measurement: Measurement) -> str:
-    loading = measurement.phases[1].metrics if measurement.phases else {}
+    loading = _loading(measurement)
     figures = {name: m.median for name, m in (loading or measurement.metrics).items()}
     private = f", {format_size(figures['private'])} of it private" if "private" in figures else ""
     held = f"{format_size(figures['rss'])} resident{private}"
@@ -284,13 +312,20 @@ def _method_json(measurement: Measurement) -> dict[str, Any]:
 def _document(
     title: str, headline: str, blocks: list[Block], data: dict[str, Any], notes: Sequence[str]
 ) -> Document:
-    """The records are the owners if those were asked for, and else the metrics."""
-    if "rows" in data:
-        fields = ("name", "module", "file", "resident", "dirty", "clean")
-        records = [{field: row[field] for field in fields} for row in data["rows"]]
-        return Document(title, headline, blocks, data, records, notes, fields=fields)
     metrics = [{"metric": name, **figures} for name, figures in data["metrics"].items()]
     return Document(title, headline, blocks, data, metrics, notes)
+
+
+def _with_rows(page: Document, nesting: Nesting, rows: Sequence[ResidentRow], top: int) -> Document:
+    """The owners of resident memory take the place of the metrics as its records."""
+    branches = nesting.branches(rows, top)
+    return replace(
+        page,
+        data=page.data
+        | {"by": list(nesting.views), "rows": branches_json(branches, resident_fields)},
+        records=nesting.records(branches, resident_fields),
+        fields=nesting.record_fields(RESIDENT_FIELDS),
+    )
 
 
 def _phases_table(measurement: Measurement) -> Table:

@@ -1,0 +1,134 @@
+"""Giving names to the call stacks of a probe's report."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from binheft.ledger.demangle import display_name
+from binheft.memory.modules import Module, Modules
+from binheft.memory.probe import FRAME_FIELDS, Report
+from binheft.memory.procfs import mappings_of
+from binheft.model.arrays import Ints, among, containing, distinct, factorize, ints
+from binheft.model.owners import Role
+
+_RUNTIME = re.compile(
+    r"/(libc|libstdc\+\+|libc\+\+(abi)?|libgcc_s|libdl|libpthread|ld|probe)[.-][^/]*$"
+)
+# Functions that allocate on behalf of their caller.
+_WRAPPER = re.compile(
+    # operator new and std::, and their like in Rust.
+    rb"_Zn[wa]|_ZN?K?S[tas]|_ZN9__gnu_cxx|_ZN5alloc|_R\w*_5alloc|\w*__(rust|rdl)_\w*alloc"
+    rb"|_ZN(9hashbrown|4core3fmt)|_R\w*_(9hashbrown|4core3fmt)"
+    # xmalloc, g_malloc0_n, CRYPTO_zalloc, PyMem_RawCalloc, sqlite3DbMallocRawNN, llvm::safe_malloc.
+    rb"|(?i:(?!_[ZR])\w*?(?:malloc|(?<![a-z]{2})(?:[cz]|re)alloc|strn?dup|memdup))"
+    rb"|(?!_[ZR])\w*?(?:C|Z|Re)alloc|_Z\w*?\d(?:safe_|checked_|x)(?:m|c|re)alloc"
+    rb"|_ZN4llvm15allocate_buffer"
+)
+_INITIALIZER = re.compile(
+    rb"_GLOBAL__(sub_)?I_|_ZL?41__static_initialization_and_destruction|__cxx_global_var_init"
+)
+_NAMED_FOR_ITS_FILE = re.compile(rb"_GLOBAL__sub_I_(.*\.(?:c|cc|cpp|cxx|C|mm))$")
+
+
+class Function(NamedTuple):
+    name: str
+    module: str
+    plumbing: bool = False
+    """Of the C or C++ runtime, or of our host: nothing that a user can change."""
+    wrapper: bool = False
+    initializer: str = ""
+    """If it is a static initialiser, its source file."""
+
+
+_UNKNOWN = Function("[unknown]", "[anonymous]")
+
+
+class Stacks:
+    """A stack is given by its innermost frame."""
+
+    def __init__(self, report: Report, modules: Modules, host: str) -> None:
+        frames = np.frombuffer(report.frames, FRAME_FIELDS)
+        self._functions, self._function = _functions_of(frames, report.maps, modules, host)
+        self._caller = ints(frames["caller"])
+        self._chain: list[tuple[int, int]] = []
+        passed = [(own.plumbing or own.wrapper) and not own.initializer for own in self._functions]
+        skip = np.where(np.array(passed)[self._function], self._caller, np.arange(len(frames)))
+        while ((further := skip[skip]) != skip).any():
+            skip = further
+        self._holder = np.where(skip == 0, np.arange(len(frames)), skip)
+
+    def holders(self, frames: Ints) -> tuple[Ints, list[Function]]:
+        """For each stack a code for its first function that is no wrapper, and those functions."""
+        return self._function[self._holder[frames]], self._functions
+
+    def from_holder(self, frame: int) -> list[Function]:
+        """That function and its callers, without the runtime's start of the program or thread."""
+        if not self._chain:
+            self._chain = list(zip(self._function.tolist(), self._caller.tolist(), strict=True))
+        stack: list[Function] = []
+        frame = int(self._holder[frame])
+        while frame:
+            code, frame = self._chain[frame]
+            function = self._functions[code]
+            # The probe adds a frame for an initialiser, in case it has left none.
+            if not (function.initializer and stack and stack[-1] == function):
+                stack.append(function)
+        while len(stack) > 1 and stack[-1].plumbing:
+            stack.pop()
+        return stack or [_UNKNOWN]
+
+
+def _functions_of(
+    frames: np.ndarray, maps: bytes, modules: Modules, host: str
+) -> tuple[list[Function], Ints]:
+    """The functions, and a code for that of each frame."""
+    # A return address may be the first byte of the next function.
+    address, copies = ints(frames["address"]) - 1, maps.split(b"\0")
+    by_path: dict[str, list[tuple[Ints, Ints]]] = defaultdict(list)
+    for copy in distinct(frames["maps_copy"]).tolist():
+        rows = np.flatnonzero(frames["maps_copy"] == copy)
+        code = [m for m in mappings_of(copies[copy]) if "x" in m.permissions and m.end < 1 << 63]
+        found = containing(
+            ints([m.start for m in code]), ints([m.end for m in code]), address[rows]
+        )
+        for at in distinct(found[found >= 0]).tolist():
+            own = rows[found == at]
+            by_path[code[at].path].append((own, address[own] - code[at].start + code[at].offset))
+    functions, codes = [_UNKNOWN], np.zeros(len(frames), np.int64)
+    for path, parts in by_path.items():
+        rows, offsets = map(np.concatenate, zip(*parts, strict=True))
+        place, first = factorize(offsets)
+        codes[rows] = len(functions) + place
+        functions += _functions_at(path, offsets[first], modules, path == host)
+    return functions, codes
+
+
+def _functions_at(path: str, offsets: Ints, modules: Modules, is_host: bool) -> list[Function]:
+    name, plumbing = Path(path).name or _UNKNOWN.module, is_host or bool(_RUNTIME.search(path))
+    if (module := modules.get(path, ("symbol",))) is None:
+        return [Function(_UNKNOWN.name, name, plumbing)] * len(offsets)
+    labels, rows = module.ledger.labels["symbol"], module.range_at_offset(offsets)
+    owner = labels.codes[rows]
+    entries = module.image.initializers
+    listed = among(owner, labels.codes[module.ranges.at(ints() if entries is None else entries)])
+    functions = []
+    places = zip(offsets.tolist(), labels.names.take(owner).tolist(), listed.tolist(), strict=True)
+    for offset, raw, is_listed in places:
+        source = ""
+        if is_listed or _INITIALIZER.match(raw):
+            source = _source_of(modules.get(path, ("unit",)) or module, offset, raw, name)
+        own = plumbing or raw == b"_start"
+        functions.append(Function(display_name(raw), name, own, bool(_WRAPPER.match(raw)), source))
+    return functions
+
+
+def _source_of(module: Module, offset: int, symbol: bytes, name: str) -> str:
+    if units := module.ledger.labels.get("unit"):
+        unit = int(units.codes[module.range_at_offset(ints([offset]))[0]])
+        if units.roles is None or units.roles[unit] == Role.NAMED:
+            return units.names.text(unit)
+    named = _NAMED_FOR_ITS_FILE.match(symbol)
+    return display_name(named[1]) if named else f"[unknown source of {name}]"
