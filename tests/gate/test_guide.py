@@ -10,7 +10,7 @@ import pytest
 
 from binheft.config import read_config
 from binheft.gate.rules import read_rules
-from tests.gate.driver import CORE, LOOKUP, commit, configure, git
+from tests.gate.driver import CORE, commit, configure, git, report
 from tests.tools import ROOT
 
 
@@ -28,17 +28,20 @@ def follow(commands):
     return done.returncode, done.stdout[done.stdout.find("FAIL:") :] + done.stderr
 
 
+TABLE = "const unsigned char lookup_table[3072] = {1, 2, 3};\n"
+
+
 @pytest.mark.parametrize(
-    ("build_type", "source", "table"),
+    ("flag", "source", "table"),
     [
-        ("RelWithDebInfo", "src/table.c", LOOKUP),
-        ("Release", "src/table.c", LOOKUP),
-        ("RelWithDebInfo", "src/table.cpp", f"namespace foo {{ extern {LOOKUP} }}"),
+        ("=-g", "src/table.c", TABLE),
+        ("=", "src/table.c", TABLE),
+        ("=-g", "src/table.cpp", f"namespace foo {{ extern {TABLE} }}"),
     ],
     ids=["as written", "without debug information", "C++"],
 )
-def test_a_new_table_fails_with_its_name_and_file(build_type, source, table):
-    start, check, waive = blocks("gate.md", "sh")
+def test_a_new_table_fails_with_its_name_and_file(flag, source, table):
+    start, check, update, waive = blocks("gate.md", "sh")
 
     def write_project(sources):
         head = "cmake_minimum_required(VERSION 3.16)\nproject(foo)\n"
@@ -50,7 +53,7 @@ def test_a_new_table_fails_with_its_name_and_file(build_type, source, table):
     Path(".gitignore").write_text("build")
     write_project("src/foo.c")
     commit("Start")
-    assert follow(start.replace("RelWithDebInfo", build_type))[0] == 0
+    assert follow(start.replace("=-g", flag))[0] == 0
     assert follow(check)[0] == 0
 
     Path(source).write_text(table)
@@ -58,10 +61,18 @@ def test_a_new_table_fails_with_its_name_and_file(build_type, source, table):
     commit("Add a table")
     status, output = follow(check)
     assert status == 1
-    assert f"lookup_table in {source} (+40.0 KiB)" in output.splitlines()[0]
-    if (build_type, table) == ("RelWithDebInfo", LOOKUP):
+    assert f"lookup_table in {source} (+3.00 KiB)" in output.splitlines()[0]
+    if (flag, table) == ("=-g", TABLE):
         assert output.startswith(blocks("gate.md", "text")[0])
+        assert follow(update + check)[0] == 0
+        git("restore", ".")
         assert follow(waive + check)[0] == 0
+        configure(Path("binheft.toml").read_text() + blocks("gate.md", "toml")[0])
+        assert {own["status"] for own in report("gate")["forbidden"]} == {"pass"}
+
+
+def test_the_guide_fits_a_page():
+    assert len((ROOT / "docs" / "gate.md").read_text().split()) <= 1100
 
 
 def test_the_example_config_is_read():
