@@ -13,8 +13,10 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +24,10 @@ from binheft.formats import scanning
 from binheft.formats.binary import open_binary
 from binheft.model.arrays import containing, pick
 from binheft.model.image import References
+from binheft.model.regions import Region
 
 PROGRAM = r"""
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,14 +40,17 @@ static FILE console = FDEV_SETUP_STREAM(put, 0, 0, _FDEV_SETUP_WRITE);
 FILE *const stdout = &console;
 #endif
 __attribute__((noinline)) void report(void) {
-#ifndef WITHOUT_printf
+#ifdef WITH_printf
     printf("%s is %d\n", settings, port);
 #endif
     port = 0;
 }
 __attribute__((noinline)) void parse(void) {
-#ifndef WITHOUT_strtod
+#ifdef WITH_strtod
     reading = strtod(scratch, 0);
+#endif
+#ifdef WITH_sin
+    reading = sin(reading);
 #endif
     port = 1;
 }
@@ -79,6 +86,7 @@ SECTIONS {
   .stack (NOLOAD) : ALIGN(16) { . += 0x400; _estack = .; } >RAM
 }
 """
+CALLED = ("printf", "strtod", "sin")
 _ARM = "arm-none-eabi-gcc --specs=nosys.specs"
 _RISCV = "riscv64-unknown-elf-gcc --specs=picolibc.specs"
 
@@ -89,6 +97,14 @@ class Board:
     lld: bool = False
     origin: int = 0x8000000
     constants_in_text: bool = False
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (
+            Region("FLASH", self.origin, 127 << 10),
+            Region("RAM", 0x20000000, 20 << 10),
+            Region("SPARE", 0x30000000, 4 << 10),
+        )
 
 
 BOARDS = {
@@ -135,7 +151,7 @@ def link(board: Board, folder: Path, name: str, *flags: str) -> dict[str, int]:
             "main.c",
             "-Tboard.ld",
         ],
-        *(f"-Wl,--gc-sections,--print-memory-usage,-Map={name}.map", "-o", name, *flags),
+        *(f"-Wl,--gc-sections,--print-memory-usage,-Map={name}.map", "-o", name, *flags, "-lm"),
         cwd=folder,
     )
     return memory_usage(usage)
@@ -181,22 +197,46 @@ def symbol_pairs(path: Path) -> tuple[set[tuple[int, int]], set[tuple[int, int]]
     return pairs(relocated), pairs(References.concat([find(image) for find in finders]))
 
 
-def _binheft(*words: str | Path, cwd: Path) -> dict[str, object]:
-    result: dict[str, object] = json.loads(
-        _run(sys.executable, "-m", "binheft", *words, "--format", "json", cwd=cwd)
-    )
-    return result
+def calling(*functions: str) -> list[str]:
+    return [f"-DWITH_{function}" for function in functions]
+
+
+def _binheft(*words: str, cwd: Path) -> Any:
+    return json.loads(_run(sys.executable, "-m", "binheft", *words, "--format", "json", cwd=cwd))
+
+
+def foretold_and_saved(
+    board: Board, folder: Path, function: str, others: Sequence[str] = ()
+) -> tuple[int, int]:
+    """The flash that `why` says would leave with a function, and what a link without it saves."""
+    before = link(board, folder, "with.elf", *calling(function, *others))
+    after = link(board, folder, "without.elf", *calling(*others))
+    retained = _binheft("why", "with.elf", function, cwd=folder)["retained"]
+    return retained["file"], before["FLASH"] - after["FLASH"]
+
+
+def _row(board: Board, folder: Path) -> list[str]:
+    used = link(board, folder, "all.elf", "-Wl,--emit-relocs", *calling(*CALLED))
+    (image,) = open_binary(folder / "all.elf").images
+    assert image.firmware
+    regions = image.firmware.with_regions(board.regions).use()
+    expected, found = symbol_pairs(folder / "all.elf")
+    cells = ["equal" if {use.name: use.used for use in regions} == used else "DIFFER"]
+    cells.append(f"{len(expected & found)} of {len(expected)}")
+    for function, others in (("printf", ()), ("printf", CALLED[1:]), ("sin", ())):
+        foretold, saved = foretold_and_saved(board, folder, function, others)
+        cells.append(f"{foretold:,} for {saved:,} ({foretold / saved - 1:+.1%})")
+    return cells
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Hold firmware figures against the linker.")
-    parser.add_argument("--only", nargs="+", choices=BOARDS, default=list(BOARDS))
+    parser.add_argument("--only", nargs="+", choices=BOARDS, default=list(BOARDS), metavar="BOARD")
+    print("| board | regions | references found | printf | printf beside strtod and sin | sin |")
+    print("|---|---|--:|--:|--:|--:|")
     for name in parser.parse_args().only:
-        with tempfile.TemporaryDirectory() as temporary:
-            folder, board = Path(temporary), BOARDS[name]
-            link(board, folder, "relocated.elf", "-Wl,--emit-relocs")
-            expected, found = symbol_pairs(folder / "relocated.elf")
-            print(name, len(expected), len(expected - found), len(found - expected))
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"| {name} | {' | '.join(_row(BOARDS[name], Path(folder)))} |", flush=True)
 
 
 if __name__ == "__main__":

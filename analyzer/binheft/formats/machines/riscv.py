@@ -19,6 +19,7 @@ from binheft.formats.machines.machine import (
     signed,
 )
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick
+from binheft.model.image import Image
 
 _LOAD, _LOAD_FLOAT, _ARITHMETIC, _AUIPC, _STORE, _STORE_FLOAT = 0x03, 0x07, 0x13, 0x17, 0x23, 0x27
 _REGISTERS, _LUI, _BRANCH, _JALR, _JAL = 0x33, 0x37, 0x63, 0x67, 0x6F
@@ -122,6 +123,9 @@ class RiscV(Machine):
         load, slot = _Instructions(window).completed(_LOAD)
         is_stub = bits(ints(window.words[load // 4]), 15, 5) == _STUB_REGISTER
         return Hits(load - 4, slot).take(is_stub)
+
+    def makes_address(self, image: Image, sources: Ints) -> Bools:
+        return np.asarray(image.numbers_at(sources, "u1") & 0x7F == _ARITHMETIC)
 
     def offsets(self, window: Window) -> tuple[Ints, Ints]:
         code = _Instructions(window)
