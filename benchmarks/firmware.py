@@ -151,7 +151,9 @@ def link(board: Board, folder: Path, name: str, *flags: str) -> dict[str, int]:
             "main.c",
             "-Tboard.ld",
         ],
-        *(f"-Wl,--gc-sections,--print-memory-usage,-Map={name}.map", "-o", name, *flags, "-lm"),
+        *(f"-Wl,--gc-sections,--print-memory-usage,-Map={name}.map", "-o", name, *flags),
+        # picolibc has its mathematics in libc.
+        *["-lm"] * board.compiler.startswith(_ARM),
         cwd=folder,
     )
     return memory_usage(usage)
