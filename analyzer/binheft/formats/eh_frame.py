@@ -27,7 +27,7 @@ EXCEPTION_TABLES = "[exception tables]"
 # DW_EH_PE_*: the low four bits give the type, the next three what it is relative to. The top
 # bit says that the pointer leads to a slot, which holds the real one.
 _TYPES = {0x2: "u2", 0x3: "u4", 0x4: "u8", 0xA: "i2", 0xB: "i4", 0xC: "i8"}
-_ABSOLUTE, _PC_RELATIVE, _RELATIVE_TO, _OMITTED = 0x00, 0x10, 0x70, 0xFF
+_ABSOLUTE, _PC_RELATIVE, _RELATIVE_TO, _INDIRECT, _OMITTED = 0x00, 0x10, 0x70, 0x80, 0xFF
 _LONGEST_CIE = 256
 # Offsets into a record. A CIE has its version where the others have their function.
 _CIE_POINTER, _FUNCTION, _AUGMENTATION = 4, 8, 9
@@ -117,6 +117,9 @@ def caught_types(image: Image, tables: Claim) -> References:
             at[rows] -= width
             target = _pointers(image, at[rows], each)
             is_type = among(image.class_at(target), _HOLDS_TYPES)
+            if each & _INDIRECT and not image.fixed_address:
+                slot = image.pointers.starting_at(target)
+                is_type &= (slot.target >= 0) | (slot.symbol >= 0)
             parts.append(References.between(tables.causes[rows], target).take(is_type))
             rows = rows[is_type | (image.numbers_at(at[rows], f"u{width}") == 0)]
     return References.concat(parts)

@@ -114,7 +114,7 @@ class References:
     def starting_at(self, sources: Ints) -> References:
         """For each source, a reference from just there. Where none is, all else is NOWHERE."""
         start = self.source[self._order]
-        rows = pick(self._order, containing(start, start + 1, sources))
+        rows = pick(self._order, containing(start, start + (start >= 0), sources))
         return References(sources, pick(self.target, rows), pick(self.symbol, rows))
 
     @cached_property
