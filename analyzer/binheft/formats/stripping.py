@@ -12,8 +12,9 @@ import numpy as np
 
 from binheft.formats import layout
 from binheft.formats.bundle import Bundle, FatWrapper
-from binheft.model.arrays import Bools, Ints, among
+from binheft.model.arrays import Bools, Ints, among, factorize
 from binheft.model.image import Image
+from binheft.model.names import combined_hashes
 from binheft.model.platforms import Format
 from binheft.model.sections import Class, Sections
 
@@ -42,7 +43,7 @@ def stripped_size(image: Image) -> int:
     if not image.linked:
         return size - _debug_of_objects(image)
     if image.format == Format.ELF:
-        return min(size, _linked_elf(cast("ElfImage", image)))
+        return _linked_elf(cast("ElfImage", image))
     if image.format == Format.MACHO:
         return min(size, _linked_macho(image))
     if image.format == Format.PE:
@@ -83,6 +84,9 @@ def _elf_records(image: ElfImage, gone: Bools) -> int:
     header, symbol = 16 + 6 * image.pointer_size, 8 + 2 * image.pointer_size
     contents = gone & ~among(headers.type, STATIC_RELOCATIONS)
     size = int(gone.sum()) * header + int(contents.sum()) * symbol
+    names = headers.name.take(contents)
+    once = factorize(combined_hashes(names.hashes(), headers.member[contents]))[1]
+    size += int(names.lengths[once].sum()) + len(once)
     if (gone & headers.has(_SHF_GROUP)).any():
         # With -g3, each header's macros are a group of their own.
         grouped = contents[image.groups.comdat]

@@ -1,12 +1,13 @@
 """Measuring a binary or a package into what a snapshot holds."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from binheft.formats.binary import open_binary, reading
 from binheft.gate.inventory import inventory_of
-from binheft.ledger.analysis import analysis_of, whole_ledger
+from binheft.ledger.analysis import Analysis, analysis_of, whole_ledger
 from binheft.ledger.download import deflated
 from binheft.ledger.load import is_package, refuse_companions
 from binheft.ledger.packages import opened_package
@@ -23,10 +24,14 @@ def capture(
     companions: Companions,
     with_strings: bool = True,
     with_download: bool = False,
+    keep: Callable[[Analysis], None] | None = None,
 ) -> Artifact:
-    """`with_download` asks for that of a bare binary or a folder too."""
+    """`with_download` asks for that of a bare binary or a folder too.
+
+    `keep` is given the Analysis of each slice of a bare binary.
+    """
     if not is_package(path):
-        binary = _binary(path, "", companions, with_strings)
+        binary = _binary(path, "", companions, with_strings, keep)
         return Artifact(name, (_with(binary, deflated(path)) if with_download else binary,))
     refuse_companions(path, companions, "a package")
     with opened_package(path, companions.arch, with_download) as package:
@@ -44,9 +49,18 @@ def capture(
     )
 
 
-def _binary(path: Path, member: str, companions: Companions, with_strings: bool) -> Binary:
+def _binary(
+    path: Path,
+    member: str,
+    companions: Companions,
+    with_strings: bool,
+    keep: Callable[[Analysis], None] | None = None,
+) -> Binary:
     opened = open_binary(path, companions.arch)
     slices = [analysis_of(path, image, companions, views=_VIEWS) for image in opened.images]
+    if keep:
+        for analysis in slices:
+            keep(analysis)
     with reading(path):
         ledger = whole_ledger(path, opened, [own.ledger for own in slices])
         inventories = tuple(inventory_of(own, with_strings) for own in slices)

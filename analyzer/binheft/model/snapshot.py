@@ -24,9 +24,6 @@ class Inventory:
     """What a gate can ask of one slice besides its bytes. Symbol names are still mangled."""
 
     architecture: str
-    stripped: bool
-    opaque: bool
-    """Some of an archive's members are compiler IR or archives, whose contents are unknown."""
     exports: Names
     imports: Names
     initializers: Names | None
@@ -34,6 +31,9 @@ class Inventory:
     strings: Strings
     fragments: Strings
     """Text in data that is no terminated literal, such as Rust's strings."""
+    stripped: bool = False
+    """Only in version 1, whose ledgers do not say what they lack."""
+    opaque: bool = False
     thorough: bool = True
     """Version 1 has no imports by copy relocation, and no text outside data sections."""
 

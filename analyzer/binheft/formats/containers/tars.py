@@ -78,7 +78,8 @@ def _members(stream: _Forward, compressed: bool) -> Iterator[Member]:
     try:
         archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
     except (tarfile.ReadError, ValueError, RecursionError) as error:
-        if compressed:
+        # zstd gives nothing of a block that is cut short.
+        if compressed and stream.tell():
             raise MalformedError("is compressed, and not a tar; unpack it first") from error
         raise _damaged(error) from error
     while entry := _next(archive):

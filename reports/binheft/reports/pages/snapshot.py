@@ -20,6 +20,8 @@ def snapshot_page(saved: SavedSnapshot) -> Document:
     what = f"{len(records):,} {'binary' if len(records) == 1 else 'binaries'}"
     if measured:
         what += f" and the memory of {', '.join(measured)}"
+    downloads = {own.path: own.download.size for own in snapshot.artifacts if own.download}
+    told = [f"The download of {name} is {format_size(n)}." for name, n in downloads.items()]
     columns = [Column("Binary", "name"), Column("File", "bytes"), Column("VM", "bytes")]
     columns.append(Column("Global data", "bytes"))
     return Document(
@@ -28,6 +30,6 @@ def snapshot_page(saved: SavedSnapshot) -> Document:
         blocks=[Table("", columns, [Row(list(record.values())) for record in records])],
         data={"snapshot": str(path), "bytes": size, "binaries": records, "memory": measured},
         records=records,
-        notes=notes,
+        notes=[*told, *notes],
         fields=("path", *_METRICS),
     )
