@@ -2,6 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.corpus import fetch
+from binheft.ledger.analysis import read_ledger
+from binheft.ledger.archives import batched_ledger
+from binheft.ledger.comparison import compare_ledgers
+from binheft.model.size import Companions, Needs, Query
+from tests.gate.driver import cli
 from tests.planted import compiled, data_sizes, rows_of
 from tests.tools import binheft_json, refusal, run
 
@@ -63,7 +69,8 @@ def test_empty_archive(tmp_path: Path) -> None:
 
 def test_members_of_one_name_both_count(tmp_path: Path, objects: list[Path]) -> None:
     twin = compiled(tmp_path / "other", "odd.o", "gcc -c", "const char three[303] = {3};")
-    assert rows_of(archived("ar qc", [objects[0], twin]), "member")["odd.o"]["vm"] == 1304
+    rows = rows_of(archived("ar qc", [objects[0], twin]), "member")
+    assert (rows["odd.o"]["vm"], rows["odd.o #2"]["vm"]) == (1001, 303)
 
 
 def test_members_of_mixed_formats(tmp_path: Path, objects: list[Path]) -> None:
@@ -99,3 +106,21 @@ def test_cut_inside_or_between_members(objects: list[Path], command: str) -> Non
     for length in (len(content) - 100, last_header + 30, last_header):
         path.write_bytes(content[:length])
         assert "lib.a: truncated" in refusal("size", path)
+
+
+def test_an_archive_of_other_files_is_no_library_of_0_bytes(tmp_path: Path) -> None:
+    (tmp_path / "notes.txt").write_text("not an object")
+    path = archived("ar rc", [tmp_path / "notes.txt"])
+    assert "holds no object file" in cli("size", path).out.splitlines()[0]
+    assert "notes.txt: not an object file" in cli("size", path).out
+    assert cli("gate", path, "--max=code=1k").status == 2
+
+
+@pytest.mark.parametrize("name", ["codegen.a", "protobuf.lib"])
+def test_a_large_archive_is_read_in_batches_to_the_same_figures(name: str) -> None:
+    path, query = fetch(name), Query(by=("class", "symbol", "member"), top=0)
+    batched = batched_ledger(path, Companions(), Needs(query.by))
+    whole = read_ledger(path, Companions(), Needs(query.by))
+    assert batched is not None and len(batched.file) < len(whole.file)
+    assert compare_ledgers(whole, batched, query).rows == ()
+    assert (batched.totals(), batched.compiler) == (whole.totals(), whole.compiler)

@@ -196,3 +196,23 @@ def test_ten_times_the_rows_take_at_most_twelve_times_the_room():
         return peak
 
     assert room(200_000) <= 12 * room(20_000)
+
+
+def test_what_a_later_release_adds_is_kept_or_named():
+    run("as", "-o", "a.o", stdin="table: .fill 100")
+    cli("snapshot", "a.o", "--output", "a.binheft")
+    header, index, columns = unpacked("a.binheft")
+    ledger = index["artifacts"][0]["binaries"][0]["ledger"]
+    ledger["labels"]["owning_team"] = {
+        "codes": {"offset": len(columns), "count": ledger["file"]["count"], "width": 1},
+        "names": {"offset": 0, "lengths": {"offset": len(columns), "count": 1, "width": 1}},
+    }
+    ledger["a_new_fact"] = 7
+    rows = ledger["file"]["count"]
+    header, columns = (*header[:4], header[4] + rows + 1), columns + bytes(rows + 1)
+    (artifact,) = read_snapshot(Path(repacked(header, index, columns))).artifacts
+    assert "owning_team" in artifact.binaries[0].ledger.labels
+    ledger["kind"]["words"][0] = "shader"
+    assert "newer binheft: it has the kind 'shader'" in refused(
+        "size", repacked(header, index, columns)
+    )

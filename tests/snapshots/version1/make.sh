@@ -21,3 +21,9 @@ budget = [
 ]
 END
 binheft snapshot --output sample.binheft
+
+# And renamed.binheft, with a copy of renamed.s.
+as --defsym GROWTH=0 renamed.s -o renamed.o
+ld.lld-19 -shared renamed.o -o linked.so
+llvm-objcopy-19 --remove-section .comment linked.so librenamed.so
+binheft snapshot librenamed.so --output renamed.binheft

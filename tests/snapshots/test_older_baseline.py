@@ -1,0 +1,49 @@
+"""A snapshot of version 1 shows what changed in a build, and not what changed in binheft."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.gate.driver import cli, report, value
+from tests.tools import by_name, run
+
+FOLDER = Path(__file__).parent / "version1"
+BASELINE = FOLDER / "renamed.binheft"
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def built(growth):
+    run("as", "--defsym", f"GROWTH={growth}", FOLDER / "renamed.s", "-o", "renamed.o")
+    run("ld.lld-19", "-shared", "renamed.o", "-o", "linked.so")
+    run("llvm-objcopy-19", "--remove-section", ".comment", "linked.so", "librenamed.so")
+    return "librenamed.so"
+
+
+def test_the_same_file_shows_no_change_though_the_rules_differ():
+    library = built(0)
+    assert value(library, "rodata") - value(BASELINE, "rodata") == 4000
+    for pair in ((BASELINE, library), (library, BASELINE)):
+        for views in ("section", "class,kind,symbol", "gpu,unit,symbol"):
+            change = report("compare", *pair, f"--by={views}")
+            assert change["rows"] == []
+            assert {total["delta"] for total in change["totals"].values()} == {0}
+    metrics = ("code", "rodata", "stripped", "gpu:compute_90")
+    limits = [f"--max-growth={metric}=0" for metric in metrics]
+    gate = report("gate", library, "--baseline", BASELINE, *limits)
+    assert [check["delta"] for check in gate["budgets"]] == [0] * len(metrics)
+
+
+def test_a_real_change_is_the_only_one():
+    library = built(4096)
+    change = report("compare", BASELINE, library, "--by=symbol")
+    rows = by_name(change["rows"])
+    assert {name: row["delta"]["vm"] for name, row in rows.items()} == {"table": 4096}
+    assert change["totals"]["code"]["delta"] + change["totals"]["rodata"]["delta"] == 4096
+    assert "written by an earlier binheft" in " ".join(change["notes"])
+    assert "stripped" not in change["totals"]
+    status, out, err = cli("gate", library, "--baseline", BASELINE, "--max-growth=stripped=1M")
+    assert (status, "make the snapshot again" in out + err) == (2, True)
