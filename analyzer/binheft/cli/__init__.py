@@ -22,6 +22,7 @@ COMMANDS = {
     "savings": "list what could be removed, and how",
     "why": "show the chain of references that keeps a symbol",
     "memory": "measure a program's or library's memory and time",
+    "used": "show which functions a workload runs, and order them to cut memory",
     "experiment": "build variants of a project and compare their size and memory",
     "snapshot": "save a binary's measurements, to stand in for it later",
     "history": "follow a metric across git commits",

@@ -1,10 +1,12 @@
 """`binheft completion`."""
 
 import argparse
+from collections.abc import Mapping, Sequence
 
 from binheft.cli import build_parser
 from binheft.cli.output import write_stdout
 from binheft.model.ledger import CLASSES
+from binheft.model.memory import MEMORY_VIEWS
 from binheft.model.size import VIEWS
 
 EXAMPLES = (
@@ -14,7 +16,7 @@ EXAMPLES = (
 )
 
 # These flags take lists, so the parser cannot hold their words as choices.
-_WORDS = {"--by": VIEWS, "--only": CLASSES}
+_WORDS = {"--only": CLASSES}
 _PATH_METAVARS = {"F", "FILE", "DIR", "LIB", "BEFORE", "AFTER"}
 
 
@@ -26,17 +28,20 @@ def run(arguments: argparse.Namespace) -> int:
     import shtab
 
     parser = build_parser()
-    _describe_values(parser, shtab.FILE)
+    _describe_values(parser, shtab.FILE, _WORDS)
     write_stdout(shtab.complete(parser, arguments.shell).encode())
     return 0
 
 
-def _describe_values(parser: argparse.ArgumentParser, files: object) -> None:
+def _describe_values(
+    parser: argparse.ArgumentParser, files: object, words: Mapping[str, Sequence[str]]
+) -> None:
     for action in parser._actions:
         if isinstance(action.choices, dict):
-            for command in action.choices.values():
-                _describe_values(command, files)
+            for name, command in action.choices.items():
+                views = MEMORY_VIEWS if name in ("memory", "used") else VIEWS
+                _describe_values(command, files, {**words, "--by": views})
         elif str(action.metavar or action.dest).upper() in _PATH_METAVARS:
             vars(action)["complete"] = files
         elif action.choices is None and action.option_strings:
-            action.choices = _WORDS.get(action.option_strings[-1])
+            action.choices = words.get(action.option_strings[-1])
