@@ -7,8 +7,9 @@ import pytest
 
 from binheft.gate.check import judged
 from binheft.model.gate import Budget
+from binheft.model.memory import Measurement, Metric
 from binheft.model.snapshot import Interval
-from tests.gate.driver import budget, configure, library
+from tests.gate.driver import budget, configure, library, unknown
 from tests.tools import binheft, refusal, run
 
 MIB = 1 << 20
@@ -96,3 +97,31 @@ def test_a_command_that_fails_is_not_a_pass():
     configure('[[budget]]\ncommand = "false"\nmetric = "rss"\nmax = "1 GiB"')
     done = binheft("gate")
     assert (done.returncode, done.stdout) == (2, "")
+
+
+OWN_ALLOCATOR = """
+static char pool[8 << 20], *next = pool;
+void *malloc(size_t size) { return (next += size + 15 & ~15) - (size + 15 & ~15); }
+void *calloc(size_t count, size_t size) { return malloc(count * size); }
+void free(void *block) {}
+"""
+
+
+@pytest.mark.parametrize("flags", ["own.c", "-static", "-l:libjemalloc.so.2"])
+@pytest.mark.parametrize("metric", ["heap_peak", "allocated"])
+def test_a_heap_that_was_not_seen_is_not_a_pass(flags, metric):
+    Path("app.c").write_text(APP)
+    Path("own.c").write_text("#include <stddef.h>" + OWN_ALLOCATOR)
+    run("gcc", f"-DSIZE={4 * MIB}", "app.c", flags, "-o", "app")
+    configure(f'[gate]\nruns = 1\n[[budget]]\ncommand = "./app"\nmetric = "{metric}"\nmax = "1M"')
+    assert binheft("gate").returncode in (1, 2)
+
+
+def test_a_peak_that_was_only_sampled_is_not_a_pass(monkeypatch):
+    def sampled(subjects, options, progress):
+        metrics = {"peak_rss": Metric(MIB, MIB, MIB, (MIB,))}
+        return [Measurement("true", options, metrics=metrics, lower_bounds={"peak_rss": "sampled"})]
+
+    monkeypatch.setattr("binheft.memory.measure.measure", sampled)
+    configure('[[budget]]\ncommand = "true"\nmetric = "peak_rss"\nmax = "2M"')
+    assert "may be higher than was seen: sampled" in unknown()

@@ -192,6 +192,11 @@ def differences(target: Target, old: Target) -> Iterator[str]:
                 f"The {what} of {target.name} changed since the baseline, from {before} to "
                 f"{after}. Sizes move with it: make a new baseline."
             )
+    if old.ledger.account < target.ledger.account:
+        yield (
+            "The baseline is from an earlier binheft, so growth is sorted into code and data as "
+            "that did, and its causes are less exact. Make a new baseline."
+        )
     if Lack.SYMBOLS in old.ledger.lacks ^ target.ledger.lacks:
         which = "the baseline" if Lack.SYMBOLS in old.ledger.lacks else "this build"
         yield f"{target.name} is stripped in {which} only, so its symbols do not compare."

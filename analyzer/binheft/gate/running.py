@@ -9,7 +9,7 @@ from binheft.build.commands import Progress
 from binheft.gate.targets import Build, Target
 from binheft.model.errors import BinheftError
 from binheft.model.gate import RUN_METRICS, Match, Rules
-from binheft.model.memory import HEAP_METRICS, Measurement, MemoryOptions, Subject
+from binheft.model.memory import HEAP_METRICS, HolderKind, Measurement, MemoryOptions, Subject
 from binheft.model.snapshot import Interval
 
 Runnable = Target | tuple[str, ...]
@@ -65,18 +65,20 @@ class Runner:
     def doubt(self, runnable: Runnable, metric: str) -> str | None:
         """Why a figure that was measured here is only a lower bound."""
         measured = self._measured.get(runnable)
-        return measured.not_run if measured else None
+        return measured.lower_bounds.get(metric) if measured else None
 
     def largest(self, runnable: Runnable, metric: str) -> list[Match]:
         """The callers or symbols that hold most of a metric, if it was measured here."""
         if runnable not in self._measured:
             return []
         measured, sizes = self._measured[runnable], Counter[tuple[str, str]]()
-        if metric in HEAP_METRICS:
+        if metric in ("heap_peak", "heap_final"):
+            for holder in (own for own in measured.holders if own.kind is HolderKind.HEAP):
+                held = holder.peak if metric == "heap_peak" else holder.final
+                sizes[holder.name, holder.module] += held
+        elif metric in HEAP_METRICS:
             for caller in measured.callers:
-                sizes[caller.name, caller.module] += getattr(
-                    caller, "allocated" if metric.startswith("heap_") else metric
-                )
+                sizes[caller.name, caller.module] += getattr(caller, metric)
         elif measured.system == "Linux":
             for row in self._measure(runnable, MemoryOptions(runs=1, by="symbol")).rows:
                 sizes[row.name, row.module] += row.dirty if metric == "private" else row.resident
