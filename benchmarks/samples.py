@@ -86,6 +86,7 @@ index: .long 0, one - index, second - text, two - index, etext - text
 one: .long 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0
 two: .long second - text, 11, 0, 0, 4, 0, 0, 0, 0, 0, 0
 .data
+.balign 8
 .quad table; .zero 152; .quad text
 .section .note.GNU-stack
 """,

@@ -65,6 +65,17 @@ class Ranges:
     position: Ints = field(default_factory=ints)
     size: Ints = field(default_factory=ints)
 
+    @staticmethod
+    def concat(*parts: Ranges) -> Ranges:
+        return Ranges(joined([p.position for p in parts]), joined([p.size for p in parts]))
+
+    @property
+    def end(self) -> Ints:
+        return self.position + self.size
+
+    def take(self, rows: Ints | Bools) -> Ranges:
+        return Ranges(self.position[rows], self.size[rows])
+
 
 @frozen
 class Claim:

@@ -378,10 +378,7 @@ class ElfImage(Image):
         found = self._frames.functions
         if not self.stripped:
             return found
-        listed = self._arm_index.functions()
-        return Ranges(
-            np.append(found.position, listed.position), np.append(found.size, listed.size)
-        )
+        return Ranges.concat(found, self._arm_index.functions())
 
     @cached_property
     def _arm_index(self) -> ArmIndex:

@@ -14,7 +14,7 @@ from binheft.model.arrays import Bools, Ints, among, distinct, joined
 from binheft.model.image import Image, Islands, Ranges
 from binheft.model.sections import Class, SectionFlag
 
-_SHORTEST_TEXT, _SAMPLE = 8, 256
+_SHORTEST_TEXT = 8
 
 
 def find_islands(image: Image, marks: Marks, in_ram: Bools) -> Islands:
@@ -26,15 +26,18 @@ def find_islands(image: Image, marks: Marks, in_ram: Bools) -> Islands:
     if not (image.firmware or marks.is_data.any()):
         return Islands()
     code = _code(marks, sections.end[sections.index_of(marks.position)])
+    whole = Ranges(sections.start[mixed], sections.extent[mixed])
+    data = Ranges(marks.position[marks.is_data], marks.size[marks.is_data])
     if marks.is_local.any():
-        gaps = _outside(code, Ranges(sections.start[mixed], sections.extent[mixed]))
-        data = _holding_data(image, gaps, marks.position[marks.is_data])
+        # Every function has a symbol, so a gap between them that has some data is all data.
+        gaps = _outside(code, whole)
+        data = gaps.take(_holds_any(gaps, data.position))
     else:
-        # With local symbols stripped, what has no name may be a function, unless it is in .data.
-        whole = mixed & sections.name.startswith(b".data")
-        position = np.append(marks.position[marks.is_data], sections.start[whole])
-        size = np.append(marks.size[marks.is_data], sections.extent[whole])
-        data = _outside(code, _merged(position, size))
+        data = Ranges.concat(data, whole.take(sections.name.startswith(b".data")[mixed]))
+    if image.firmware:
+        gaps = _outside(Ranges.concat(code, data), whole)
+        data = Ranges.concat(data, gaps.take(_is_text(image, gaps)))
+    data = _outside(code, _merged(data))
     size = np.minimum(data.size, sections.end[sections.index_of(data.position)] - data.position)
     variables = in_ram[sections.index_of(data.position)]
     return Islands(data.position, size, np.where(variables, Class.DATA, Class.RODATA))
@@ -52,26 +55,28 @@ def _code(marks: Marks, section_end: Ints) -> Ranges:
 
 
 def _outside(inner: Ranges, outer: Ranges) -> Ranges:
-    ends = inner.position + inner.size, outer.position + outer.size
-    position, size, _ = uncovered(inner.position, ends[0], outer.position, ends[1])
+    position, size, _ = uncovered(inner.position, inner.end, outer.position, outer.end)
     return Ranges(position, size)
 
 
-def _merged(position: Ints, size: Ints) -> Ranges:
+def _merged(ranges: Ranges) -> Ranges:
     """The same bytes as sorted, disjoint ranges."""
-    order = np.argsort(position)
-    start, reached = position[order], np.maximum.accumulate((position + size)[order])
+    order = np.argsort(ranges.position)
+    start, reached = ranges.position[order], np.maximum.accumulate(ranges.end[order])
     start[1:] = np.maximum(start[1:], reached[:-1])
-    return Ranges(start[reached > start], (reached - start)[reached > start])
+    return Ranges(start, reached - start).take(reached > start)
 
 
-def _holding_data(image: Image, gaps: Ranges, data: Ints) -> Ranges:
-    """The gaps between functions that have a mark of data in them, or are text."""
-    data = np.sort(data)
-    wanted = np.searchsorted(data, gaps.position) < np.searchsorted(data, gaps.position + gaps.size)
-    offset = image.sections.offset_of(gaps.position)
-    for row in np.flatnonzero(~wanted & (gaps.size >= _SHORTEST_TEXT) & bool(image.firmware)):
-        sample = image.data[offset[row] :][: min(gaps.size[row], _SAMPLE)]
-        printable = np.count_nonzero(sample - 0x20 < 0x5F)
-        wanted[row] = printable > 0.9 * np.count_nonzero(sample >= 0x20) and not sample.all()
-    return Ranges(gaps.position[wanted], gaps.size[wanted])
+def _holds_any(ranges: Ranges, points: Ints) -> Bools:
+    points = np.sort(points)
+    return np.searchsorted(points, ranges.position) < np.searchsorted(points, ranges.end)
+
+
+def _is_text(image: Image, gaps: Ranges) -> Bools:
+    """Literals have no symbols, and assemblers do not always mark them."""
+    is_text, offset = gaps.size >= _SHORTEST_TEXT, image.sections.offset_of(gaps.position)
+    for row in np.flatnonzero(is_text):
+        content = image.data[offset[row] :][: gaps.size[row]]
+        printable = np.count_nonzero((content - 0x20 < 0x5F) | (content == ord("\n")))
+        is_text[row] = printable > 0.9 * np.count_nonzero(content) and not content.all()
+    return is_text

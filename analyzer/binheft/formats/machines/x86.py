@@ -166,6 +166,9 @@ def _wide_immediates(window: Window) -> Iterator[Hits]:
     value = gather(window.code, place, "<i8")
     if image.fixed_address:
         yield Hits(place, value)
+        # Its other form loads or stores the accumulator.
+        access = np.flatnonzero(window.code[:-AFTER] >> 2 == 0xA0 >> 2) + 1
+        yield Hits(access, gather(window.code, access, "<i8"))
     if image.global_pointer is not None:
         # One such load finds the GOT itself, from a label just before or after it.
         finds_got = np.abs(window.address + place + value - image.global_pointer) < _NEARBY

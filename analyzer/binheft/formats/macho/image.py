@@ -93,13 +93,21 @@ class MachOImage(Image):
         position, flags = table.positions(self.sections), table.flags(self.sections)
         scope = stabs.source_files(table, position, self._stab_subjects)
         listed = Symbols.of(table.name, position, filled(len(table), 0), flags, scope=scope)
-        exported = listed.has(SymbolFlag.EXPORTED).any()
-        if exported or not len(self.sections.named("[export trie]")):
-            return listed
-        return Symbols.concat([listed, self._trie_symbols()])
+        # dyld needs only its own tables, so a full strip can take exports and imports out of this.
+        parts = [listed]
+        if not listed.has(SymbolFlag.EXPORTED).any() and len(self.sections.named("[export trie]")):
+            parts.append(self._trie_symbols())
+        if self.stripped and self._fixups:
+            parts.append(self._bound_symbols(self._fixups.imports, Symbols.concat(parts)))
+        return Symbols.concat(parts)
+
+    def _bound_symbols(self, imports: Names, known: Symbols) -> Symbols:
+        names = without_prefix(imports, imports.startswith(b"_")).unique()[1]
+        names = names.take(~among(names.hashes(), known.name.hashes())).packed()
+        flags = filled(len(names), SymbolFlag.GLOBAL | SymbolFlag.UNDEFINED)
+        return Symbols.of(names, filled(len(names), NOWHERE), filled(len(names), 0), flags)
 
     def _trie_symbols(self) -> Symbols:
-        """dyld needs only the trie, so a full strip can take the exports out of the table."""
         names, offsets = dyld.read_export_trie(self.data, self._commands)
         position = np.where(offsets, self.sections.at_address(self.base_address + offsets), NOWHERE)
         in_code = pick(self.sections.classes, self.sections.index_of(position)) == Class.CODE
@@ -183,12 +191,12 @@ class MachOImage(Image):
                 "Its fixups are of an old or rare kind, so pointers in data are not followed."
             )
             return References()
-        table = self._table
         # A bind may be to a weak definition of this same image.
-        external = np.flatnonzero(table.type & (STAB | EXTERNAL) == EXTERNAL)
-        keys = table.spelled.take(external).hashes().view(np.int64)
+        external = np.flatnonzero(self.symbols.has(SymbolFlag.GLOBAL))
+        keys = self.symbols.name.take(external).hashes().view(np.int64)
         order = np.argsort(keys)
-        wanted = found.imports.hashes().view(np.int64)
+        imports = without_prefix(found.imports, found.imports.startswith(b"_"))
+        wanted = imports.hashes().view(np.int64)
         rows = pick(external[order], containing(keys[order], keys[order] + 1, wanted))
         symbol = pick(rows, found.imported)
         source = self.sections.at_address(found.source)
