@@ -164,9 +164,10 @@ def test_exports_outlive_the_symbol_table(sample, tmp_path):
     image = image_of(tmp_path / "bare.dylib")
     assert image.stripped
     assert not image_of(sample("arm64.dylib")).stripped
-    ours = zip(
-        image.symbols.name.texts(), image.sections.address_of(image.symbols.position), strict=True
-    )
+    defined = image.symbols.take(image.symbols.position >= 0)
+    ours = zip(defined.name.texts(), image.sections.address_of(defined.position), strict=True)
+    imported = run("llvm-nm-19", "-uj", sample("arm64.dylib")).split()
+    assert names_with(image, SymbolFlag.UNDEFINED) == {name[1:] for name in imported}
     assert set(ours) == {(n[1:], value) for n, _, value, _ in nm(sample("arm64.dylib"), "-g")}
 
 

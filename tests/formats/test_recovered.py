@@ -19,7 +19,10 @@ CALLS = "int first(int), second(int), third(int); int f(int i) { return first(se
 CLANG = "clang-19 -fuse-ld=lld --target="
 THROWS = """
 struct Wanted {}; struct Other {}; void work();
-extern "C" __attribute__((noinline)) int catcher() { try { work(); } catch (Wanted) { return 1; } return 0; }
+extern "C" __attribute__((noinline)) int catcher() {
+    try { work(); } catch (Wanted) { return 1; }
+    return 0;
+}
 extern "C" void thrower() { throw Other(); }
 __attribute__((noinline)) void work() { thrower(); asm(""); }
 int main() { return catcher(); }

@@ -38,7 +38,9 @@ def can_scan(image: Image) -> bool:
 
 def data_references(image: Image) -> References:
     """From linked code to data. Some or all are missing unless `can_scan(image)`."""
-    return _scan(image, _DATA, machine_of(image).operands)
+    if image.scanned is None:
+        image.scanned = _scan(image, _DATA, machine_of(image).operands)
+    return image.scanned
 
 
 def code_references(image: Image) -> References:

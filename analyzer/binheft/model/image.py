@@ -236,6 +236,8 @@ class Image:
     """Of linked ELF: the least alignment of its segments, and so the largest page that suits."""
     firmware: Firmware | None = None
     """None unless it is made to run with no operating system to load it."""
+    scanned: References | None = None
+    """What `scanning.data_references` found, which several layers ask for."""
 
     @cached_property
     def symbols(self) -> Symbols:
@@ -346,6 +348,7 @@ class Image:
 
     def forget(self) -> None:
         """Free the lazy tables. They are read again on demand."""
+        self.scanned = None
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)

@@ -15,6 +15,8 @@ from binheft.model.image import Image, Islands, Ranges
 from binheft.model.sections import Class, SectionFlag
 
 _SHORTEST_TEXT = 8
+# Zeros, and the unprintable bytes of the no-ops that a linker aligns x86 code with.
+_FILLERS = (0x00, 0x0F, 0x1F, 0x80, 0x84, 0x90)
 
 
 def find_islands(image: Image, marks: Marks, in_ram: Bools) -> Islands:
@@ -78,5 +80,7 @@ def _is_text(image: Image, gaps: Ranges) -> Bools:
     for row in np.flatnonzero(is_text):
         content = image.data[offset[row] :][: gaps.size[row]]
         printable = np.count_nonzero((content - 0x20 < 0x5F) | (content == ord("\n")))
-        is_text[row] = printable > 0.9 * np.count_nonzero(content) and not content.all()
+        is_text[row] = (
+            printable > 0.9 * np.count_nonzero(~among(content, _FILLERS)) and not content.all()
+        )
     return is_text
