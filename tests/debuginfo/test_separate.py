@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from binheft.ledger.analysis import read_ledger
-from binheft.model.size import Companions
+from binheft.model.size import Companions, Needs
 from tests.debuginfo.project import LD64, MACOS, TABLES, build, check_units, compile_project, sizes
 from tests.tools import binheft_json, refusal, run
 
@@ -32,7 +32,7 @@ def test_a_debuglink_is_followed(tmp_path, link, place):
     binary = build(tmp_path, "gcc", "-g", LINKS[link])
     move(split(binary), tmp_path / place / "symbols.dbg")
     assert "debug file symbols.dbg" in check_units(binary).sources
-    assert sizes(read_ledger(binary, views=["symbol"]), "symbol")["d",] == 4000
+    assert sizes(read_ledger(binary, needs=Needs(("symbol",))), "symbol")["d",] == 4000
 
 
 def test_a_build_id_is_looked_up_in_an_unpacked_package(tmp_path):

@@ -20,7 +20,7 @@ def test_it_names_the_commits_and_symbols_that_moved_a_metric(repo, tmp_path):
         assert column(result, "commit") == repo.git("rev-list", "--reverse", "HEAD").split()
         assert column(result, "delta")[2:] == [0, 40960, -512]
         assert column(result, "moved") == [False, True, False, True, True]
-        assert result["rows"][3]["causes"][0] == {"name": "large", "delta": 40960}
+        assert result["rows"][3]["causes"][0].items() >= {"name": "large", "delta": 40960}.items()
     headline = binheft("history", "HEAD~4..HEAD", "--metric", "rodata").stdout.splitlines()[0]
     assert f'+40.0 KiB, at {largest[:8]} "Add large"' in headline
     binheft("history", "HEAD~4..HEAD", "--metric", "rodata", "--output", tmp_path / "chart.svg")

@@ -1,13 +1,31 @@
 """The causes of a change in one metric, for the gate, `compare` and `history` alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
 
+import numpy as np
+
+from binheft.causes.arrivals import Arrivals
+from binheft.causes.books import Books
+from binheft.causes.change import Change
+from binheft.causes.files import defining_objects
+from binheft.causes.flags import book_settings
+from binheft.causes.inlining import Inlining
+from binheft.causes.rows import book_pools, by_source, by_symbol, named_causes
+from binheft.causes.uses import Uses, codes_of, keys_of, uses_in
 from binheft.ledger.analysis import Analysis
-from binheft.ledger.comparison import compare_ledgers
-from binheft.ledger.metrics import weighed
-from binheft.model.causes import Cause, CauseKind, Causes, folded
-from binheft.model.ledger import Ledger
-from binheft.model.size import Query
+from binheft.ledger.comparison import joined_view
+from binheft.ledger.groupings import labels_of
+from binheft.ledger.metrics import figure, shares, weighed
+from binheft.model.arrays import NOWHERE, Bools, Ints, filled, ints, pick, sum_by
+from binheft.model.causes import Cause, CauseKind, Causes
+from binheft.model.ledger import ACCOUNT, Lack, Ledger
+from binheft.model.sections import Class
+
+# Up to here, all of the code is searched for references, and not only functions that changed size.
+_SEARCHED_WHOLE = 8 << 20
+_LOOKED_UP = 10
 
 
 def find_causes(
@@ -15,13 +33,161 @@ def find_causes(
     after: Ledger,
     metric: str,
     analyses: Callable[[], Iterable[Analysis]] = tuple,
+    uses: Uses | None = None,
 ) -> Causes:
-    """Without `before`, what is largest. `analyses` are those of `after`, where it has files."""
-    new = weighed(after, metric)
-    old = new.take(new.file < 0) if before is None else weighed(before, metric)
+    """Without `before`, what is largest.
 
-    def rows(view: str) -> tuple[Cause, ...]:
-        found = compare_ledgers(old, new, Query(by=(view,), top=0)).rows
-        return folded([Cause(CauseKind.SYMBOL, row.name, row.delta.vm) for row in found], 200)
+    References are those of `uses`, or else are read from `analyses`: those of `after`'s files.
+    """
+    delta = figure(after, metric) - (figure(before, metric) if before else 0)
+    old, new = before or after.take(ints()), after
+    if metric == "download":
+        old, new = weighed(before, metric) if before else old, weighed(after, metric)
+        if "binary" in new.labels and not (new.classes != Class.OTHER).any():
+            return _causes_of(metric, _files(old if before else new.take(ints()), new))
+    weights = [own.file if metric == "download" else _weights(own, metric) for own in (old, new)]
+    files: list[Cause] = []
+    if before and "binary" in old.labels and "binary" in new.labels:
+        files, kept = _whole_binaries(old, new, weights)
+        old, new = (own.take(rows) for own, rows in zip((old, new), kept, strict=True))
+        weights = [own[rows] for own, rows in zip(weights, kept, strict=True)]
+    if not len(old.file) + len(new.file):
+        return _causes_of(metric, files)
 
-    return Causes(metric, int(new.vm.sum() - old.vm.sum()), rows("symbol"), rows("unit"))
+    change = Change(old, new, (weights[0], weights[1]))
+    books = Books(change)
+    opened = cache(lambda: list(analyses()))
+    if before:
+        _trace(change, books, opened, uses)
+    book_pools(change, books, delta - int(change.delta.sum()) - sum(own.delta for own in files))
+    causes, rest = named_causes(change, books, merge=before is not None)
+    causes = [*files, *_with_objects(causes, opened)]
+    return _causes_of(metric, causes, rest, [*books.notes, *_doubts(change, causes, before)])
+
+
+def _weights(ledger: Ledger, metric: str) -> Ints:
+    return shares(ledger, metric) if len(ledger.file) else ints()
+
+
+def _causes_of(
+    metric: str, causes: list[Cause], rest: Sequence[Cause] = (), notes: Sequence[str] = ()
+) -> Causes:
+    rows = by_symbol(causes, rest)
+    delta = sum(row.delta for row in rows)
+    return Causes(metric, delta, rows, by_source([*causes, *rest]), tuple(notes))
+
+
+def _files(before: Ledger, after: Ledger) -> list[Cause]:
+    """Of two listings of a package's files."""
+    files, earlier, later = joined_view(before, after, "symbol")
+    deltas = sum_by(later, after.file, len(files)) - sum_by(earlier, before.file, len(files))
+    rows = zip(files.all_texts(), files.named.tolist(), deltas.tolist(), strict=True)
+    return [
+        Cause(CauseKind.FILE if named else CauseKind.OVERHEAD, name, delta)
+        for name, named, delta in rows
+        if delta
+    ]
+
+
+def _whole_binaries(
+    before: Ledger, after: Ledger, weights: Sequence[Ints]
+) -> tuple[list[Cause], list[Bools]]:
+    """A cause for each binary that only one of two packages has, and the rows of the others."""
+    binaries, earlier, later = joined_view(before, after, "binary")
+    was, remains = (np.bincount(own, minlength=len(binaries)) > 0 for own in (earlier, later))
+    deltas = sum_by(later, weights[1], len(binaries)) - sum_by(earlier, weights[0], len(binaries))
+    lone = np.flatnonzero((was != remains) & (deltas != 0))
+    rows = zip(binaries.texts(lone), deltas[lone].tolist(), strict=True)
+    causes = [Cause(CauseKind.FILE, name, delta) for name, delta in rows]
+    return causes, [remains[earlier], was[later]]
+
+
+def _trace(
+    change: Change, books: Books, analyses: Callable[[], list[Analysis]], uses: Uses | None
+) -> None:
+    """From each symbol to the edit that moved it, and from there to a flag."""
+    inlining = None
+    if change.before.knows_inlining and change.after.knows_inlining:
+        inlining = Inlining(change)
+        inlining.book(books)
+    arrivals = Arrivals(change, books)
+    if (~change.was & change.is_symbol).any():
+        references = _references(change, inlining, analyses, uses)
+        if references is None:
+            arrivals.book_without_references()
+        else:
+            arrivals.book(*references)
+    book_settings(change, books, inlining.hosts() if inlining else (ints(), ints()))
+
+
+def _references(
+    change: Change,
+    inlining: Inlining | None,
+    analyses: Callable[[], list[Analysis]],
+    uses: Uses | None,
+) -> tuple[Ints, Ints] | None:
+    """The entry that answers for each reference to a new symbol, and that symbol."""
+    after = change.after
+    labels = after.ledger.labels["symbol"]
+    symbol = filled(len(labels.names), NOWHERE)
+    symbol[labels.codes] = after.symbol
+    codes = labels.used()
+    is_large = int(after.size[change.is_function].sum()) > _SEARCHED_WHOLE
+    if is_large:
+        codes = codes[change.resized[symbol[codes]]]
+    uses = uses or uses_in(analyses(), keys_of(labels, codes) if is_large else None)
+    if uses is None:
+        return None
+    found = codes_of(labels, codes, np.append(uses.referrer, uses.referred))
+    referrer, referred = np.split(pick(symbol, found), 2)
+    real = (referrer != NOWHERE) & (referred != NOWHERE)
+    real &= ~change.was[referred] & change.is_symbol[referrer] & ~change.is_stub[referrer]
+    referrer, referred = referrer[real], referred[real]
+    if inlining:
+        authors = labels_of(after.ledger, "author")
+        referrer = inlining.entries_of(
+            referrer, codes_of(authors, authors.used(), uses.author[real])
+        )
+    return referrer, referred
+
+
+def _with_objects(causes: list[Cause], analyses: Callable[[], list[Analysis]]) -> list[Cause]:
+    """Without debug information, the objects beside a binary may say where a symbol is from."""
+    symbols = [own for own in causes[:_LOOKED_UP] if own.kind is CauseKind.SYMBOL]
+    names = {own.name for own in symbols if not own.source}
+    if not names or len(paths := {own.path for own in analyses()}) != 1:
+        return causes
+    objects = defining_objects(paths.pop(), names)
+    return [replace(own, source=own.source or objects.get(own.name, "")) for own in causes]
+
+
+def _doubts(change: Change, causes: Sequence[Cause], before: Ledger | None) -> list[str]:
+    """What a reader would otherwise take for the whole story."""
+    notes = []
+    unloaded, loaded = change.loaded_libraries() if before else ([], [])
+    notes += [f"It now loads {', '.join(loaded)}, whose bytes are not counted."] * bool(loaded)
+    notes += [f"It no longer loads {', '.join(unloaded)}."] * bool(unloaded)
+    if Lack.SYMBOLS in change.after.ledger.lacks:
+        if any(own.kind is CauseKind.UNKNOWN for own in causes):
+            notes.append(
+                "Most causes of a stripped file are unknown. Measure it before stripping, or give "
+                "its debug file."
+            )
+        return notes
+    edited = int((change.is_function & change.was & (change.delta != 0)).sum())
+    if not before or edited < 3:
+        return notes
+    if not change.after.knows_inlining:
+        notes.append(
+            "Without debug information, a function that grew where it is inlined shows as each of "
+            "its callers. Build with -g or /Z7, which changes no code."
+        )
+    elif not change.before.knows_inlining:
+        why = (
+            "is from an earlier binheft" if before.account < ACCOUNT else "has no debug information"
+        )
+        notes.append(
+            f"The earlier build {why}, so a function that grew where it is inlined shows as each "
+            "of its callers."
+        )
+    return notes

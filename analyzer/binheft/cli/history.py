@@ -6,7 +6,6 @@ from functools import partial
 from binheft.cli.output import add_output_flags, emit
 from binheft.cli.revisions import add_build_flags, settings_of
 from binheft.ledger.metrics import parse_metric
-from binheft.model.errors import BinheftError
 from binheft.model.ledger import METRICS
 from binheft.model.memory import HEAP_METRICS, MEMORY_METRICS
 
@@ -23,10 +22,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--metric",
-        type=partial(parse_metric, plain=(*METRICS, *MEMORY_METRICS)),
+        type=partial(parse_metric, plain=(*METRICS, "stripped", "flash", "ram", *MEMORY_METRICS)),
         default="file",
-        help="file, vm, a class, global_data, section:NAME, or a metric of 'binheft memory' "
-        "(default: file)",
+        help="file, stripped, vm, a class, global_data, flash, ram, section:NAME, or a metric of "
+        "'binheft memory' (default: file)",
     )
     parser.add_argument(
         "--builds",
@@ -43,8 +42,6 @@ def run(arguments: argparse.Namespace) -> int:
     from binheft.history.timeline import follow
     from binheft.reports.pages.history import history_page
 
-    if arguments.builds < 0 or arguments.builds == 1:
-        raise BinheftError("--builds takes a number from 2 up, or 0 for all")
     settings = settings_of(arguments, heap=arguments.metric in HEAP_METRICS)
     history = follow(arguments.span, arguments.metric, arguments.builds, settings)
     emit(history_page(history), arguments)

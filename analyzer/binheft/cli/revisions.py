@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 
 from binheft.cli.output import progress
 from binheft.cli.query import query_of
-from binheft.ledger.comparison import compare_ledgers
 from binheft.model.errors import BinheftError
 from binheft.reports.document import Document
-from binheft.reports.pages.compare import compare_page
 
 if TYPE_CHECKING:
     from binheft.history.bench import Settings
@@ -62,11 +60,14 @@ def settings_of(arguments: argparse.Namespace, heap: bool) -> Settings:
 
 
 def compare_revisions(arguments: argparse.Namespace) -> Document:
-    from binheft.history.compare import build_pair
+    from binheft.history.compare import compare_builds
     from binheft.reports.pages.revisions import revisions_page
 
     query = query_of(arguments)
     if arguments.debug_file or arguments.map or arguments.arch:
         raise BinheftError("--debug-file, --map and --arch describe one binary, not a revision")
-    before, after, pair = build_pair(arguments.revisions, settings_of(arguments, arguments.heap))
-    return revisions_page(pair, compare_page(compare_ledgers(before, after, query)))
+    if arguments.download:
+        raise BinheftError("--download is for two files; revisions keep only the sizes of theirs")
+    settings = settings_of(arguments, arguments.heap)
+    pair = compare_builds(arguments.revisions, query, settings, arguments.causes is not False)
+    return revisions_page(pair)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from binheft.model.arrays import Bools, among, factorize
+from binheft.model.arrays import Bools, among, factorize, repeated
 from binheft.model.image import Image
 from binheft.model.names import mix
 from binheft.model.platforms import Format
@@ -29,6 +29,7 @@ def lists_every_file(image: Image, symbols: Symbols) -> bool:
 def namesakes(symbols: Symbols) -> Bools:
     """The statics that share both their name and their file's name with another."""
     rows = np.flatnonzero((symbols.scope.lengths > 0) & (symbols.position >= 0))
+    rows = rows[repeated(symbols.name.take(rows).samples())]
     keys = symbols.name.take(rows).hashes() + mix(symbols.scope.take(rows).hashes())
     codes, first = factorize(keys)
     elsewhere = symbols.position[rows] != symbols.position[rows[first]][codes]

@@ -1,5 +1,6 @@
 """What an image's debug files and map add to it. Readers are imported on use, to start fast."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +21,7 @@ from binheft.model.errors import BinheftError, MalformedError
 from binheft.model.image import Image
 from binheft.model.platforms import Format
 from binheft.model.sections import Class
-from binheft.model.size import Companions
+from binheft.model.size import ORIGIN_VIEWS, Companions
 from binheft.model.symbols import SymbolFlag, Symbols
 
 _MAP_FLAGS = {
@@ -29,9 +30,9 @@ _MAP_FLAGS = {
     Format.ELF: "-Wl,-Map=FILE",
 }
 _WRITTEN_VIEWS = frozenset(("inlined", "source", "author"))
-_NO_LINES = "there is no DWARF or PDB. Build with -g or /Z7, or give --debug-file"
+_UNREAD = "Inlined functions were not read"
 # Up to here, units take a small part of the time of a view that only needs symbols.
-_QUICK_DWARF = 32 << 20
+_QUICK_DWARF = 8 << 20
 
 
 def read_debug_info(
@@ -39,6 +40,8 @@ def read_debug_info(
 ) -> DebugInfo:
     """What is known about `image` beyond its own tables. DWARF is read only as far as needed."""
     written = _WRITTEN_VIEWS.intersection(views)
+    # Causes say for themselves what they lack, where it matters to them.
+    for_causes = "author" in views and {"inlined", *ORIGIN_VIEWS}.isdisjoint(views)
     debug_file = None
     if not image.linked:
         info = _of_objects(image, path, companions, units)
@@ -49,6 +52,9 @@ def read_debug_info(
         elif names_pdb(image) or image.stripped or lacks_dwarf:
             debug_file = find_debug_file(image, path)
         info = _of_linked(image, path, debug_file, companions, units)
+        # A file that is there but unusable has its own note, and advice to make one would mislead.
+        if info.origins or not info.notes:
+            info.notes += _advice(image, info, debug_file, companions, units and not for_causes)
     if written:
         _add_written(info, image, debug_file or DebugFile(path, image), written)
     return info
@@ -65,9 +71,6 @@ def _of_linked(
     if companions.map_file:
         _add_map(info, image, path, companions.map_file)
     info.symbols = _new_symbols(image, info.symbols)
-    # A file that is there but unusable has its own note, and advice to make one would mislead.
-    if info.origins or not info.notes:
-        info.notes += _advice(image, info, debug_file, companions, units)
     return info
 
 
@@ -105,12 +108,27 @@ def _read_debug_file(image: Image, binary: Path, found: DebugFile | None, units:
                 )
         dwarf = DwarfSections(content)
         symbols = info.symbols if len(info.symbols) else image.symbols
-        # Only their units tell apart the statics of `x/util.c` and `y/util.c`.
-        if "info" in dwarf and (
-            units or (dwarf.stored_size("info") <= _QUICK_DWARF and namesakes(symbols).any())
-        ):
+        if units and "info" in dwarf:
             _add_dwarf(info, image, dwarf, symbols, path)
+        elif "info" in dwarf and _tells_statics_apart(dwarf, symbols):
+            # No view asked for it, so it is no source of names and has no notes.
+            _add_dwarf(unasked := DebugInfo(), image, dwarf, symbols, path)
+            info.origins = unasked.origins
     return info
+
+
+def _tells_statics_apart(dwarf: DwarfSections, symbols: Symbols) -> bool:
+    """Whether it quickly would, for such as those of `x/util.c` and `y/util.c`."""
+    if dwarf.stored_size("info") > _QUICK_DWARF or not (alike := namesakes(symbols)).any():
+        return False
+    from binheft.debuginfo.dwarf.units import read_units, source_path
+
+    try:
+        paths = {source_path(dwarf, unit) for unit in read_units(dwarf)}
+    except (MalformedError, TooLargeError):
+        return False
+    uses = Counter(map(file_name, paths))
+    return any(uses[file_name(scope)] > 1 for scope in symbols.scope.take(alike).texts())
 
 
 def _add_dwarf(
@@ -138,26 +156,23 @@ def _add_dwarf(
 
 
 def _add_written(info: DebugInfo, image: Image, found: DebugFile, views: Collection[str]) -> None:
+    """Where there is no debug information at all, the advice to make some says enough."""
     dwarf = found.content if isinstance(found.content, Image) else None
-    if dwarf and "info" not in DwarfSections(dwarf):
-        is_object = not image.linked and len(image.sections.named(".debug$S"))
-        reason = "CodeView objects must be linked first" if is_object else _NO_LINES
-    elif not dwarf and not info.origins:
-        reason = "the PDB could not be used"
-    else:
-        from binheft.debuginfo.inlines.read import read_written
-        from binheft.debuginfo.inlines.symcache import UnreadableError
+    if "info" not in DwarfSections(dwarf) if dwarf else not info.origins:
+        if not image.linked and len(image.sections.named(".debug$S")) and "author" not in views:
+            info.notes.append(f"{_UNREAD}: objects with CodeView must be linked first.")
+        return
+    from binheft.debuginfo.inlines.read import read_written
+    from binheft.debuginfo.inlines.symcache import UnreadableError
 
-        try:
-            info.views = read_written(image, dwarf, found.path, views)
-            return
-        except (UnreadableError, MalformedError, TooLargeError) as error:
-            reason = str(error)
-    # Causes say for themselves what they lack, where it matters to them.
-    if reason != _NO_LINES or "author" not in views:
-        info.notes.append(
-            f"Inlined code counts toward the function and file that it landed in: {reason}."
-        )
+    try:
+        info.views = read_written(image, dwarf, found.path, views)
+    except (UnreadableError, MalformedError, TooLargeError) as error:
+        info.notes.append(f"{_UNREAD}: {error}.")
+        return
+    has_code = any(image.sections.in_class(own.position, Class.CODE).any() for own in info.origins)
+    if has_code and not info.views:
+        info.notes.append(f"{_UNREAD}: the debug information has none, as with -gsplit-dwarf.")
 
 
 def _add_debug_map(info: DebugInfo, image: Image) -> None:

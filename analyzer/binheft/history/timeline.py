@@ -4,30 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from binheft.build.revisions import Stage
+from binheft.causes.find import find_causes
+from binheft.causes.uses import read_uses
 from binheft.history.bench import Bench, Settings
-from binheft.ledger.comparison import compare_ledgers
 from binheft.ledger.load import Parts, ledger_of, paired_ledgers
-from binheft.ledger.metrics import real_names, require_libraries, weighed
+from binheft.ledger.metrics import figure, real_names, require_libraries
 from binheft.memory.verdict import judge
+from binheft.model.causes import Causes
 from binheft.model.errors import BinheftError, suggestion
-from binheft.model.history import Cause, History, Revision, Step
+from binheft.model.history import History, Revision, Step
+from binheft.model.ledger import Lack
 from binheft.model.memory import MEMORY_METRICS, TIME_METRICS, Measurement, Metric
-from binheft.model.size import Query
-
-_CAUSES = 3
-_FROM_STRIPPED_FILES = frozenset(("exports", "unwind tables", "RTTI"))
 
 
 class _Reading(NamedTuple):
     value: float | None = None
     error: str | None = None
-    causes: tuple[Cause, ...] = ()
+    causes: Causes | None = None
     paired_delta: float | None = None
     """For a measured metric: the change from the last reading, in runs interleaved with it."""
     noise: bool = False
@@ -35,6 +35,8 @@ class _Reading(NamedTuple):
 
 def follow(span: str, metric: str, most_builds: int, settings: Settings) -> History:
     """`most_builds` evenly spaced revisions stand for a longer line; 0 builds them all."""
+    if most_builds < 0 or most_builds == 1:
+        raise BinheftError("--builds takes a number from 2 up, or 0 for all")
     measured = metric in MEMORY_METRICS
     bench = Bench(settings if measured else replace(settings, memory=None))
     if measured and settings.memory is None:
@@ -75,6 +77,7 @@ def follow(span: str, metric: str, most_builds: int, settings: Settings) -> Hist
     changes = frame.reset_index().query("moved")["delta"]
     movers = changes.abs().sort_values(ascending=False, kind="stable").index.tolist()
     notes = [*stage.notes, *(reading.error for reading in readings if reading.error)]
+    notes += dict.fromkeys(note for own in readings if own.causes for note in own.causes.notes)
     if count < len(line):
         notes.append(
             f"{count} of {len(line):,} revisions were built, evenly spaced. Follow a shorter "
@@ -112,7 +115,7 @@ def _read_each(
                 pair = [last[0], revision] if last else [revision]
                 reading = _measured(bench.measure(stage, *pair), metric)
             else:
-                reading = _weighed(last[1] if last else None, parts, metric)
+                reading = _weighed(last[1] if last else None, parts, metric, stage.home / "uses")
         except BinheftError as error:
             errors.append(error)
             bench.settings.progress(str(error))
@@ -124,18 +127,18 @@ def _read_each(
         raise errors[-1]
 
 
-def _weighed(before: Parts | None, after: Parts, metric: str) -> _Reading:
+def _weighed(before: Parts | None, after: Parts, metric: str, uses: Path) -> _Reading:
     for ledger in after.ledgers.values():
         if metric.startswith("library:"):
             require_libraries(ledger, after.name)
-        elif metric.startswith("namespace:") and _FROM_STRIPPED_FILES.issuperset(ledger.sources):
+        elif metric.startswith("namespace:") and Lack.SYMBOLS in ledger.lacks:
             raise BinheftError(f"{after.name} is stripped, so its namespaces are unknown")
-    old, new = (weighed(ledger, metric) for ledger in paired_ledgers(before or after, after))
-    value = int(new.file.sum())
-    if value == old.file.sum():
+    old, new = paired_ledgers(before or after, after)
+    value = figure(new, metric)
+    if value == figure(old, metric):
         return _Reading(value)
-    rows = compare_ledgers(old, new, Query(by=("symbol",), top=_CAUSES)).rows
-    return _Reading(value, causes=tuple(Cause(r.name, r.delta.file) for r in rows if r.delta.file))
+    causes = find_causes(old, new, metric, uses=read_uses(uses))
+    return _Reading(value, causes=causes)
 
 
 def _measured(measurements: Sequence[Measurement], metric: str) -> _Reading:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from binheft.model.causes import Causes, Compared
 from binheft.model.memory import MemoryComparison
 
 
@@ -24,22 +25,15 @@ WORKING_TREE = Revision(None)
 
 @dataclass(frozen=True)
 class BuiltPair:
-    """What a comparison of two revisions holds besides their sizes."""
+    """A comparison of two revisions."""
 
+    sizes: Compared
     before: Revision
     after: Revision
     command: str
     memory: MemoryComparison | None
     """None when the project has no run command, or it cannot run here."""
     notes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Cause:
-    """A symbol whose change is part of a step."""
-
-    name: str
-    delta: int
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,8 @@ class Step:
     """How many commits the change is spread over: more than one after a gap."""
     moved: bool
     """It changed, and for a measured metric by more than the noise."""
-    causes: tuple[Cause, ...]
+    causes: Causes | None
+    """None where nothing changed, and for a measured metric."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origi
     units, names, producers = _named_units(dwarf)
     own = DebugBytes(dwarf, units) if dwarf.image is image else None
     sources = Sources(dwarf, units)
-    variables, thread_local, functions = [indexed_addresses(dwarf, units)], [], {}
+    variables, functions = [indexed_addresses(dwarf, units)], {}
+    thread_local: list[Spans] = []
     released = 0
     for index, unit in enumerate(units):
         entries = dwarf["info"][unit.start : unit.end]

@@ -10,7 +10,7 @@ from binheft.formats.leb128 import Cursor
 from binheft.model.arrays import NOWHERE, Bytes, Ints, ints
 from binheft.model.errors import BinheftError, MalformedError
 from binheft.model.image import Image
-from binheft.model.platforms import Architecture, Format
+from binheft.model.platforms import Format
 from binheft.model.sections import SectionFlag
 from binheft.model.units import format_size
 
@@ -90,24 +90,15 @@ class DwarfSections:
         if self._symbol_table == NOWHERE:
             return 0
         if name not in self._addends:
-            self._addends[name] = dict(self._relocations(name))
-        return self._addends[name].get(offset, 0)
+            from binheft.formats.elf.relocations import leading_addends
 
-    def _relocations(self, name: str) -> Iterator[tuple[int, int]]:
-        """MIPS and RISC-V name a label rather than the section, so its value counts too."""
-        wide, explicit = self.image.pointer_size == 8, f"rela.{name}" in self
-        table = self[f"rela.{name}" if explicit else f"rel.{name}"]
-        entry = struct.Struct(self.order + ("QQq" if wide else "IIi")[: 2 + explicit])
-        value = struct.Struct(self.order + ("8xQ8x" if wide else "4xI8x"))
-        symbols = self.image.contents(self._symbol_table).data
-        # MIPS64 stores the symbol first in either byte order.
-        symbol_first = wide and self.order == "<" and self.image.architecture == Architecture.MIPS
-        count = min(len(table) // entry.size, _LEADING_RELOCATIONS)
-        for offset, info, *addend in entry.iter_unpack(table[: entry.size * count].data):
-            symbol = info & 0xFFFFFFFF if symbol_first else info >> (32 if wide else 8)
-            if (symbol + 1) * value.size > len(symbols):
-                raise MalformedError("damaged: a relocation of its debug information has no symbol")
-            yield offset, sum(addend) + value.unpack_from(symbols, symbol * value.size)[0]
+            explicit = f"rela.{name}" in self
+            table = self[f"rela.{name}" if explicit else f"rel.{name}"]
+            symbols = self.image.contents(self._symbol_table)
+            self._addends[name] = leading_addends(
+                self.image, table, explicit, symbols, _LEADING_RELOCATIONS
+            )
+        return self._addends[name].get(offset, 0)
 
 
 def section_key(name: str) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from binheft.debuginfo.spans import Spans
-from binheft.formats.instructions import data_references, stored_pointers
+from binheft.formats.scanning import data_references, stored_pointers
 from binheft.model.arrays import NOWHERE, Ints, among, containing, distinct, filled, pick
 from binheft.model.image import Image, References
 from binheft.model.names import Names
@@ -39,6 +39,15 @@ def class_data(image: Image, wanted: Symbols, starts: Ints, found: Spans) -> Spa
     pointers = image.pointers
     if image.fixed_address:
         pointers = References.concat([pointers, stored_pointers(image)])
+    implemented = pairs(pointers.source, pointers.target)
+    # Many a file's only DWARF is that of the C runtime, which is not worth a scan of all the code.
+    sections = image.sections
+    described = code.size[sections.in_class(code.start, Class.CODE)].sum()
+    if (
+        not len(implemented)
+        and 10 * described < sections.vm_size[sections.of_class(Class.CODE)].sum()
+    ):
+        return Spans.concat([])
     uses = data_references(image)
     table, unit = np.divmod(
         used := pairs(_through_got(image, pointers, uses.target), uses.source), count
@@ -47,9 +56,7 @@ def class_data(image: Image, wanted: Symbols, starts: Ints, found: Spans) -> Spa
     kind, classes = Names(name.blob, name.starts + _PREFIX, name.lengths - _PREFIX).unique()
     is_vtable = name.startswith(b"_ZTV")
     has_vtable = among(kind, kind[is_vtable])
-    sure = (is_vtable[table] & among(used, pairs(pointers.source, pointers.target))) | ~has_vtable[
-        table
-    ]
+    sure = (is_vtable[table] & among(used, implemented)) | ~has_vtable[table]
     first = filled(len(classes), _UNCHOSEN)
     np.minimum.at(first, kind[table[sure]], unit[sure])
     return Spans.of(tables.position, 0, first[kind]).take(first[kind] != _UNCHOSEN)

@@ -22,17 +22,15 @@ def read_written(
 ) -> dict[str, NamedRanges]:
     """`path` holds `dwarf`, which may be `image` itself; without that, it is a PDB."""
     chains, positions = _of_linked(image, dwarf, path) if image.linked else _of_objects(image)
-    if views := written_views(chains, positions, image.sections, wanted):
-        return views
-    raise UnreadableError("its debug information describes no function, as with -gsplit-dwarf")
+    return written_views(chains, positions, image.sections, wanted)
 
 
 def _of_linked(image: Image, dwarf: Image | None, path: Path) -> tuple[Chains, Ints]:
     sections, base = image.sections, image.base_address
     file: Path | bytes = path
-    if isinstance(dwarf, ElfImage) and dwarf.loading and dwarf.loading.segments:
+    if isinstance(dwarf, ElfImage) and dwarf.load_address is not None:
         # symbolic counts from the first segment. Firmware may have code below that, in RAM.
-        base = dwarf.loading.segments[0].address
+        base = dwarf.load_address
         if (sections.address[sections.of_class(Class.CODE) & (sections.vm_size > 0)] < base).any():
             file, base = with_dwarf_alone(dwarf), 0
     chains = read_chains(file, image.debug_link.identity)

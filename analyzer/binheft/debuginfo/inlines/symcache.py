@@ -58,22 +58,21 @@ class Chains:
 def read_chains(file: Path | bytes, identity: bytes = b"") -> Chains:
     """`identity` is the UUID of the slice to read, where there are several."""
     try:
-        import symbolic
+        from symbolic.debuginfo import Archive
+        from symbolic.exceptions import SymbolicError
     except (ImportError, OSError) as error:
         raise UnreadableError("the Python package symbolic, which reads it, is missing") from error
     try:
         archive = (
-            symbolic.Archive.from_bytes(file)
-            if isinstance(file, bytes)
-            else symbolic.Archive.open(os.fsencode(file))
+            Archive.from_bytes(file) if isinstance(file, bytes) else Archive.open(os.fsencode(file))
         )
         slices = list(archive.iter_objects())
         if len(slices) > 1:
             slices = [own for own in slices if uuid.UUID(own.debug_id).bytes == identity]
         if not slices:
             raise UnreadableError("the slice has no UUID to be found by")
-        tables = slices[0].make_symcache().open_stream().read()
-    except symbolic.SymbolicError as error:
+        tables = slices[0].make_symcache().open_stream().read()  # type: ignore[no-untyped-call]
+    except SymbolicError as error:
         problem = error.message.splitlines()[-1].strip().removeprefix("caused by: ")
         raise UnreadableError(f"symbolic cannot read its debug information ({problem})") from error
     return _parsed(np.frombuffer(tables, np.uint8))
@@ -86,7 +85,7 @@ def _parsed(data: Bytes) -> Chains:
             f"this symbolic writes tables of version {version}, not {_VERSION}; install symbolic 13"
         )
     tables, at = [], _HEADER.size
-    for layout, count in zip((_FILE, _FUNCTION, _LOCATION, "<u4"), counts, strict=True):
+    for layout, count in zip((_FILE, _FUNCTION, _LOCATION, np.dtype("<u4")), counts, strict=True):
         tables.append(np.frombuffer(data, layout, count, at))
         at += tables[-1].nbytes + -tables[-1].nbytes % _ALIGNMENT
     files, functions, locations, starts = tables

@@ -19,11 +19,17 @@ _PREFIXES = {
 def cause_text(cause: Cause, signed: bool = True) -> str:
     """`check in src/check.h (+2.34 KiB), inlined in 60 functions`."""
     name = _PREFIXES.get(cause.kind, "") + abbreviated(cause.name, _LONGEST_NAME)
-    source = f" in {cause.source}" if cause.source else ""
+    source = f" in {_tail(cause.source)}" if cause.source else ""
     remark = cause_remark(cause)
     return (
         f"{name}{source} ({format_size(cause.delta, signed=signed)}){', ' * bool(remark)}{remark}"
     )
+
+
+def cause_label(cause: Cause) -> str:
+    """The same in full and without its figure, for a table that has one column of text."""
+    name = _PREFIXES.get(cause.kind, "") + cause.name + f" in {cause.source}" * bool(cause.source)
+    return ", ".join(filter(None, (name, cause_remark(cause))))
 
 
 def cause_remark(cause: Cause) -> str:
@@ -32,11 +38,14 @@ def cause_remark(cause: Cause) -> str:
     if cause.renamed_from:
         remarks.append(f"renamed from {abbreviated(cause.renamed_from, _LONGEST_NAME)}")
     if cause.kind is CauseKind.INLINED:
-        remarks.append(f"inlined in {counted(cause.count, 'function')}")
+        host = abbreviated(cause.host, _LONGEST_NAME // 2) or counted(cause.count, "function")
+        remarks.append(f"inlined in {host}")
     elif cause.kind in (CauseKind.FLAGS, CauseKind.COMPILER, CauseKind.SHARED) and cause.count:
         remarks.append(f"across {counted(cause.count, 'function')}")
     elif cause.kind is CauseKind.SYMBOL and cause.count > 1:
         remarks.append(f"in {cause.count:,} instances")
+    if cause.callers:
+        remarks.append(f"with the calls to it in {counted(cause.callers, 'function')}")
     if cause.parts and cause.kind in (CauseKind.SYMBOL, CauseKind.INLINED, CauseKind.RENAMED):
         more = f" and {cause.part_count - 1:,} more" * (cause.part_count > 1)
         brought = abbreviated(cause.parts[0].name, _LONGEST_NAME // 2) + more
@@ -89,14 +98,18 @@ def cause_json(cause: Cause) -> dict[str, Any]:
         "source": cause.source or None,
         "count": cause.count,
     }
-    if cause.renamed_from:
-        entry["renamed_from"] = cause.renamed_from
-    if cause.dependency:
-        entry["dependency"] = cause.dependency
+    for name in ("host", "callers", "renamed_from", "dependency"):
+        if value := getattr(cause, name):
+            entry[name] = value
     if cause.parts:
         entry["parts"] = [part._asdict() for part in cause.parts]
         entry["part_count"] = cause.part_count
     return entry
+
+
+def _tail(path: str) -> str:
+    """A path ends with what tells it from others."""
+    return path if len(path) <= _LONGEST_NAME else f"…{path[1 - _LONGEST_NAME :]}"
 
 
 def _figure(signed: bool) -> Column:

@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
+from binheft.model.causes import Cause, folded
+from binheft.model.folding import others_name, split_top
 from binheft.model.history import History, Revision, Step
 from binheft.model.memory import MEMORY_METRICS
 from binheft.reports.document import (
@@ -19,6 +21,7 @@ from binheft.reports.document import (
     Unit,
     Waterfall,
 )
+from binheft.reports.pages.causes import cause_json, cause_label, cause_text
 from binheft.reports.pages.memory import (
     metric_unit,
 )
@@ -27,6 +30,7 @@ from binheft.reports.text import counted, format_figure, shortened
 
 _MOVERS_SHOWN = 10
 _MOVERS_MARKED = 3
+_CAUSES_SHOWN = 3
 _CSV_FIELDS = ("commit", "date", "author", "subject", "value", "delta", "commits", "moved", "error")
 
 
@@ -60,7 +64,7 @@ def history_page(history: History) -> Document:
     ]
     if history.metric not in MEMORY_METRICS:
         blocks.append(_waterfall(history))
-    blocks += [_movers_table(movers[:_MOVERS_SHOWN], unit), _steps_table(steps, name, unit)]
+    blocks += [_movers_table(movers, unit), _steps_table(steps, name, unit)]
     rows = [_step_json(step) for step in steps]
     records: list[dict[str, Cell]] = [{key: row[key] for key in _CSV_FIELDS} for row in rows]
     return Document(
@@ -80,29 +84,39 @@ def _headline(name: str, unit: Unit, values: list[float], span: str, movers: lis
         return f"{name} stayed at {last} {span}{noise}."
     change, largest = format_figure(values[-1] - values[0], unit, signed=True), movers[0]
     place = "at" if largest.commits == 1 else f"in the {largest.commits} commits up to"
+    main = largest.causes.main if largest.causes else None
     return (
         f"{name} went from {first} to {last} ({change}) {span}. The largest step is "
         f"{format_figure(largest.delta or 0, unit, signed=True)}, {place} "
-        f"{described(largest.revision)}."
+        f"{described(largest.revision)}{f': {cause_text(main)}' if main else ''}."
     )
 
 
 def _waterfall(history: History) -> Waterfall:
-    steps = [history.steps[index] for index in sorted(history.movers[:_MOVERS_SHOWN])]
+    shown, rest = split_top(history.movers, _MOVERS_SHOWN)
+    steps = [history.steps[index] for index in sorted(shown)]
     bars = [(described(step.revision), int(step.delta or 0)) for step in steps]
-    if rest := [history.steps[index] for index in history.movers[_MOVERS_SHOWN:]]:
-        bars.append((f"[{len(rest)} other steps]", int(sum(step.delta or 0 for step in rest))))
+    if rest:
+        total = sum(history.steps[index].delta or 0 for index in rest)
+        bars.append((others_name(len(rest), "steps"), int(total)))
     return Waterfall("What moved it", bars)
 
 
 def _movers_table(movers: list[Step], unit: Unit) -> Table:
-    columns = [Column("Commit", "name"), Column("Change", unit, True), Column("%", "share", True)]
-    rows = []
-    for step in movers:
-        earlier = f" and {step.commits - 1} before it" * (step.commits > 1)
-        rows.append(Row([described(step.revision) + earlier, step.delta, step.share]))
-        rows += [Row([cause.name, cause.delta, ""], depth=1) for cause in step.causes]
-    return Table("Commits that moved it", columns, rows)
+    def rows(top: int) -> list[Row]:
+        shown, rest = split_top(movers, top)
+        listed = []
+        for step in shown:
+            earlier = f" and {step.commits - 1} before it" * (step.commits > 1)
+            listed.append(Row([described(step.revision) + earlier, step.delta, step.share]))
+            listed += [Row([cause_label(own), own.delta, ""], 1) for own in _causes_shown(step)]
+        total = sum(step.delta or 0 for step in rest)
+        last = Row([others_name(len(rest), "steps"), total, ""], folded=len(rest))
+        return listed + [last] * bool(rest)
+
+    commit = Column("Commit", "name", longest=120)
+    columns = [commit, Column("Change", unit, True), Column("%", "share", True)]
+    return Table("Commits that moved it", columns, rows(_MOVERS_SHOWN), whole=lambda: rows(0))
 
 
 def _steps_table(steps: tuple[Step, ...], name: str, unit: Unit) -> Table:
@@ -136,8 +150,12 @@ def _step_json(step: Step) -> dict[str, Any]:
         "commits": step.commits,
         "moved": step.moved,
         "error": step.error,
-        "causes": [asdict(cause) for cause in step.causes],
+        "causes": [cause_json(cause) for cause in _causes_shown(step)],
     }
+
+
+def _causes_shown(step: Step) -> tuple[Cause, ...]:
+    return folded(step.causes.rows, _CAUSES_SHOWN) if step.causes else ()
 
 
 def _short(revision: Revision) -> str:

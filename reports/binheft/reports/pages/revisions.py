@@ -8,6 +8,7 @@ from binheft.reports.document import (
     Facts,
     Highlights,
 )
+from binheft.reports.pages.compare import compare_page
 from binheft.reports.pages.history import described
 from binheft.reports.pages.memory import (
     changes_json,
@@ -15,8 +16,9 @@ from binheft.reports.pages.memory import (
 )
 
 
-def revisions_page(result: BuiltPair, sizes: Document) -> Document:
-    """`sizes`, the page of the two builds' comparison, with their revisions, memory and time."""
+def revisions_page(result: BuiltPair) -> Document:
+    """The page of the two builds' comparison, with their revisions, memory and time."""
+    sizes = compare_page(*result.sizes)
     sides = {"before": result.before, "after": result.after}
     blocks, headline, notes = list(sizes.blocks), sizes.headline, [*sizes.notes, *result.notes]
     data = {**sizes.data, "revisions": {side: asdict(each) for side, each in sides.items()}}
