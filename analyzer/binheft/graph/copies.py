@@ -101,10 +101,11 @@ def _outgoing(program: Program, rows: Ints) -> tuple[Ints, Ints, Ints, Hashes]:
     target, symbol = found.target[mine], found.symbol[mine]
     offset = found.source[mine] - atoms.position[rows][owner]
     # A slot that names no symbol is filled in with one address, whatever else is loaded.
-    slots = np.flatnonzero(np.append(program.plumbing, False)[atoms.at(target)])
+    hit = program.referred[mine]
+    slots = np.flatnonzero(np.append(program.plumbing, False)[hit])
     held = program.image.pointers.starting_at(target[slots])
-    target[slots] = np.where((held.symbol < 0) & (held.target >= 0), held.target, target[slots])
-    hit = atoms.at(target)
+    fixed = (held.symbol < 0) & (held.target >= 0)
+    target[slots[fixed]], hit[slots[fixed]] = held.target[fixed], atoms.at(held.target[fixed])
     index = filled(len(atoms), NOWHERE)
     index[rows] = np.arange(len(rows))
     if not program.image.linked:

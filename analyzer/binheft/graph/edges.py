@@ -59,20 +59,23 @@ def by_offset(references: References, symbols: Symbols) -> Bools:
     return unnamed
 
 
-def direct(image: Image, symbols: Symbols, atoms: Atoms, found: References) -> Edges:
-    """One edge for each reference, in their order."""
+def of_objects(image: Image, atoms: Atoms, found: References) -> Edges:
     source, target = between(atoms, found)
     if image.format == Format.COFF:
         # `table + count` names the table, though it points at the next.
-        rows = np.flatnonzero(~by_offset(found, symbols) & (target >= 0))
+        rows = np.flatnonzero(~by_offset(found, image.symbols) & (target >= 0))
         rows = rows[atoms.named[target[rows]]]
-        target[rows] = atoms.at(symbols.position[found.symbol[rows]])
-    if image.linked:
-        target[_shared_tails(image, atoms, found, target)] = NOWHERE
+        target[rows] = atoms.at(image.symbols.position[found.symbol[rows]])
+    return Edges(source, target)
+
+
+def of_image(image: Image, atoms: Atoms, found: References, hits: Edges) -> Edges:
+    """`hits` are the atoms at the ends of each reference."""
+    source, target = hits
     if image.fixed_address:
         # Any word that looks like an address was taken for one, but text holds none.
-        source[np.append(atoms.is_text, False)[source]] = NOWHERE
-    return Edges(source, target)
+        source = np.where(np.append(atoms.is_text, False)[source], NOWHERE, source)
+    return Edges(source, np.where(_shared_tails(image, atoms, found, target), NOWHERE, target))
 
 
 def _shared_tails(image: Image, atoms: Atoms, found: References, hit: Ints) -> Bools:
@@ -100,10 +103,10 @@ def within_functions(is_jump_table: Bools, known: Edges) -> Edges:
     leads_to = case.source << 32 | case.target
     leads_back = among(use.target << 32 | use.source, leads_to)
     own = (use.target << 32 | use.source)[leads_back]
-    real = np.ones(len(known.source), bool)
-    real[cases] = ~among(leads_to - 1, own)
-    real[uses] = leads_back | ~among(use.target, use.target[leads_back])
-    return known.take(real)
+    target = known.target.copy()
+    target[cases[among(leads_to - 1, own)]] = NOWHERE
+    target[uses[~leads_back & among(use.target, use.target[leads_back])]] = NOWHERE
+    return Edges(known.source, target)
 
 
 def is_plumbing(image: Image, atoms: Atoms) -> Bools:

@@ -10,11 +10,11 @@ from binheft.graph.anchors import anchored
 from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.offset_tables import image_relative, relative_tables
-from binheft.graph.program import LinkOptions, Program
+from binheft.graph.program import WITHOUT_REFERENCES, LinkOptions, Program
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import toolchain_of
 from binheft.ledger.analysis import Analysis
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick, spread
+from binheft.model.arrays import Bools, Ints, among, ints, pick, spread
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
@@ -22,9 +22,12 @@ from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import Symbols
 
 _COLD = b".cold"
+_TABLE_SIZE, _BLOCK = 1 << 22, 256
+_SHORT_REACH = 256
 
 
-def atoms_and_references(analysis: Analysis) -> tuple[Atoms, References]:
+def scanned(analysis: Analysis) -> tuple[Atoms, References, Edges]:
+    """The atoms, the references, and the edge that each reference makes."""
     image, symbols = analysis.image, analysis.symbols
     found = analysis.references
     if len(image.references.source):
@@ -34,27 +37,51 @@ def atoms_and_references(analysis: Analysis) -> tuple[Atoms, References]:
     pointed_at = np.append(found.target[edges.by_offset(found, symbols)], slots)
     atoms = atoms_of(image, analysis.attribution, pointed_at)
     # Even --emit-relocs has nothing for a call within one input section.
-    found = References.concat([found, _calls(image, symbols, atoms)])
-    function_start = pick(atoms.position, atoms.at(found.source))
-    misread = scanning.misread(image, found, function_start, _lands_on_start(atoms, found))
-    return atoms, found.take(~misread)
+    calls, callees = _calls(image, symbols, atoms)
+    target = np.append(atoms.at(found.target), callees)
+    found = References.concat([found, calls])
+    hits = Edges(atoms.at(found.source), target)
+    real = ~_misread(image, atoms, found, hits)
+    found = found.take(real)
+    return atoms, found, edges.of_image(image, atoms, found, hits.take(real))
 
 
-def _lands_on_start(atoms: Atoms, found: References) -> Bools:
-    return np.equal(pick(atoms.position, atoms.at(found.target)), found.target)
-
-
-def _calls(image: Image, symbols: Symbols, atoms: Atoms) -> References:
+def _calls(image: Image, symbols: Symbols, atoms: Atoms) -> tuple[References, Ints]:
     """A scan finds many false references to code, so only those to where it is entered count."""
-    found, sections = scanning.code_references(image), image.sections
-    # Looked up by file offset: the line of positions can be far longer than the file.
-    entered = np.zeros(len(image.data) + 1, bool)
-    entered[sections.offset_of(np.append(symbols.position, atoms.position))] = True
-    offset = sections.offset_of(atoms.position)
-    rows = np.flatnonzero(_entered_anywhere(image, symbols, atoms) & (offset >= 0))
-    entered[spread(offset[rows], np.minimum(atoms.size, len(image.data) - offset)[rows])] = True
-    entered[NOWHERE] = False
-    return found.take(entered[sections.offset_of(found.target)])
+    found, anywhere = scanning.code_references(image), _entered_anywhere(image, symbols, atoms)
+    labels = symbols.position[~among(symbols.position, atoms.position)]
+    entries = np.append(atoms.position[atoms.is_code], labels)
+    found = found.take(
+        may_be_in(entries, atoms.position[anywhere], atoms.end[anywhere], found.target)
+    )
+    callee = atoms.at(found.target)
+    real = np.append(anywhere, False)[callee] | (pick(atoms.position, callee) == found.target)
+    real[~real] = among(found.target[~real], labels)
+    return found.take(real), callee[real]
+
+
+def may_be_in(points: Ints, start: Ints, end: Ints, queries: Ints) -> Bools:
+    """True for each query that is one of the points or in one of the ranges, and for a few more.
+
+    Looking a number's low bits up in a table is several times faster than a search.
+    """
+    is_point, in_range = np.zeros(_TABLE_SIZE, bool), np.zeros(_TABLE_SIZE, bool)
+    is_point[points % _TABLE_SIZE] = True
+    blocks = np.minimum((end - 1) // _BLOCK - start // _BLOCK + 1, _TABLE_SIZE)
+    in_range[spread(start // _BLOCK, blocks) % _TABLE_SIZE] = True
+    low_bits = _TABLE_SIZE - 1
+    likely: Bools = is_point[queries & low_bits] | in_range[queries // _BLOCK & low_bits]
+    return likely
+
+
+def _misread(image: Image, atoms: Atoms, found: References, hits: Edges) -> Bools:
+    """Chance seldom makes a reference that lands on the start of something far away."""
+    on_start = pick(atoms.position, hits.target) == found.target
+    wrong: Bools = ~on_start | (np.abs(found.target - found.source) < _SHORT_REACH)
+    rows = np.flatnonzero(wrong)
+    function_start = pick(atoms.position, hits.source[rows])
+    wrong[rows] = scanning.misread(image, found.take(rows), function_start, on_start[rows])
+    return wrong
 
 
 def _entered_anywhere(image: Image, symbols: Symbols, atoms: Atoms) -> Bools:
@@ -69,8 +96,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     image, symbols = analysis.image, analysis.symbols
     toolchain = toolchain_of(image, symbols)
     relocated, readable = bool(len(image.references.source)), scanning.can_scan(image)
-    atoms, found = atoms_and_references(analysis)
-    known = edges.direct(image, symbols, atoms, found)
+    atoms, found, known = scanned(analysis)
     tables = relative_tables(image, atoms)
     seen = [known, tables, edges.through_plumbing(edges.is_plumbing(image, atoms), known)]
     if image.format == Format.PE:
@@ -80,7 +106,8 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     handlers = unwind_edges(image, found)
     # An exception table does not say how many types it lists, so some are misreadings.
-    handlers = handlers.take(_lands_on_start(atoms, handlers) | (handlers.source < 0))
+    on_start = pick(atoms.position, atoms.at(handlers.target)) == handlers.target
+    handlers = handlers.take(on_start | (handlers.source < 0))
     steps = {
         Step.REFERENCE: edges.within_functions(atoms.kind == Kind.JUMP_TABLE, Edges.concat(*seen)),
         Step.UNWINDING: edges.between(atoms, handlers),
@@ -105,6 +132,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         toolchain=toolchain,
         atoms=atoms,
         references=found,
+        referred=known.target,
         edges=steps,
         root=root,
         taking_part=np.ones(len(atoms), bool),
@@ -116,7 +144,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         "and archives that it was linked from",
         method=f"From {basis}. Roots: exports, entry points, initialisers."
         if readable
-        else "From the sections and symbols alone.",
+        else WITHOUT_REFERENCES,
         visible=ints(),
         assembly=np.zeros(0, bool),
         compiled=np.zeros(0, bool),

@@ -10,7 +10,7 @@ from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.linking import resolve
 from binheft.graph.offset_tables import relative_tables
-from binheft.graph.program import LinkOptions, Program
+from binheft.graph.program import WITHOUT_REFERENCES, LinkOptions, Program
 from binheft.graph.sections import is_indivisible
 from binheft.graph.toolchain import linker_named, toolchain_of
 from binheft.ledger.analysis import Analysis
@@ -39,7 +39,7 @@ def program_of_objects(
     # mingw's assembler refers to every symbol by its section and offset.
     by_offset_alone = toolchain.format == Format.PE and toolchain.compiler == Compiler.GCC
     atoms = atoms_of(image, analysis.attribution, pointed_at, cuts_unsized=not by_offset_alone)
-    known = edges.direct(image, symbols, atoms, found)
+    known = edges.of_objects(image, atoms, found)
     seen = [known, edges.settled_calls(image, atoms, found.source, link.sections)]
     if toolchain.compiler != Compiler.GCC:
         seen.append(relative_tables(image, atoms))
@@ -65,7 +65,7 @@ def program_of_objects(
     chosen = chosen[link.defined[chosen]]
     root = roots.object_roots(image, atoms, link.defined, loose, chosen, exports.rows)
     roots.add_run_time_roots(root, atoms, handlers, initializers)
-    machine = machine_of(image)
+    machine, unreadable = machine_of(image), _unreadable(image)
     described = ["--root" * bool(options.roots), "entry points", "initialisers", exports.text]
     # Distributions strip the compiler's signature from whole archives, which then tell nothing.
     signed = among(np.arange(len(file)), sections.member[sections.named(".comment")])
@@ -75,6 +75,7 @@ def program_of_objects(
         toolchain=toolchain,
         atoms=atoms,
         references=found,
+        referred=known.target,
         edges=steps,
         root=root,
         taking_part=link.sections[atoms.section],
@@ -82,10 +83,12 @@ def program_of_objects(
         exact=machine.reads_sections
         and (machine.knows_offsets or not machine.uses_anchors)
         and not len(from_anchors.source),
-        unreadable=_unreadable(image),
+        unreadable=unreadable,
         method=f"From the relocations of {len(distinct(sections.member[link.sections]))} of "
         f"{len(image.members)} objects, as {toolchain.linker} would link them. "
-        f"Roots: {', '.join(filter(None, described))}.",
+        f"Roots: {', '.join(filter(None, described))}."
+        if not unreadable
+        else WITHOUT_REFERENCES,
         visible=atoms.at(symbols.position[exports.visible]),
         assembly=~signed & (among(file, file[signed]) | (loose & signed[loose].any())),
         compiled=signed | (image.format != Format.ELF),

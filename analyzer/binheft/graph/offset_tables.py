@@ -6,7 +6,7 @@ from binheft.formats import scanning
 from binheft.formats.unwinding import is_unwind_index
 from binheft.graph.atoms import Atoms
 from binheft.graph.edges import Edges
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, gather, ints, spread
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, gather, ints, run_starts, spread
 from binheft.model.image import Image, References
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import Symbols
@@ -38,7 +38,8 @@ def relative_tables(image: Image, atoms: Atoms) -> Edges:
     telling |= (distance < _FAR_BACK) | (atoms.section[target] != atoms.section[table])
     real = among(table, table[telling & possible & (distance != 0)])
     real &= ~among(table, table[~possible])
-    return Edges(table, target).take(real | (image.linked & atoms.is_text[target]))
+    real |= image.linked & atoms.is_text[target]
+    return Edges(table, target).take(real & run_starts(table << 32 | target + 1))
 
 
 def _entries(image: Image, atoms: Atoms, table: Ints, index: Ints) -> tuple[Ints, Ints]:

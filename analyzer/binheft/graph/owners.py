@@ -4,7 +4,7 @@ import numpy as np
 
 from binheft.formats.binary import reading
 from binheft.graph import edges
-from binheft.graph.linked import atoms_and_references
+from binheft.graph.linked import scanned
 from binheft.graph.linking import resolve
 from binheft.ledger.analysis import Analysis
 from binheft.model.arrays import Bools, Ints, ints, pick
@@ -18,8 +18,7 @@ def references_between(analysis: Analysis, among: Bools | None = None) -> tuple[
     image, ranges = analysis.image, analysis.attribution
     with reading(analysis.path):
         if image.linked:
-            atoms, found = atoms_and_references(analysis)
-            known = edges.direct(image, analysis.symbols, atoms, found)
+            atoms, found, known = scanned(analysis)
             meant = edges.destinations(edges.is_plumbing(image, atoms), known)
             referred = pick(atoms.row[meant], known.target)
         else:

@@ -20,6 +20,7 @@ from binheft.model.savings import Step
 from binheft.model.sections import SectionFlag
 from binheft.model.symbols import Symbols
 
+WITHOUT_REFERENCES = "From the sections and symbols alone."
 _LARGEST_ALIGNMENT = 16
 
 
@@ -39,6 +40,8 @@ class Program:
     toolchain: Toolchain
     atoms: Atoms
     references: References
+    referred: Ints
+    """The atom that each reference keeps, or NOWHERE."""
     edges: Mapping[Step, Edges]
     root: Ints
     """A Root for each atom, or NOWHERE."""

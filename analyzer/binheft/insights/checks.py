@@ -1,12 +1,13 @@
 """The function signatures and source paths that asserts and other checks carry."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
 from binheft.insights.findings import WORTH_A_FINDING, Advice, Survey, pulling
 from binheft.levers.table import NO_ASSERTS, SOURCE_PATHS
-from binheft.model.arrays import Ints, among, ints
+from binheft.model.arrays import Ints, among, gather
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.strings import StringTable
 
@@ -28,9 +29,10 @@ _PATH = re.compile(
 
 def function_signatures(survey: Survey) -> list[Finding]:
     table = survey.strings
-    rows = _ending_in(table, b")]t&>e")
-    texts = table.text.take(rows).tolist()
-    rows = rows[np.array([is_signature(text) for text in texts], bool)]
+    text = table.text
+    rows = np.flatnonzero(text.lengths >= _SHORTEST)
+    rows = rows[among(text.blob[(text.starts + text.lengths - 1)[rows]], tuple(b")]t&>e"))]
+    rows = _passing(table, rows, is_signature)
     own = "Have your own checks and logs name the function by __func__, or not at all."
     advice = pulling(NO_ASSERTS, survey.program.toolchain, LeftOut.PART, f"{own} For assert: {{}}")
     return _finding(survey, "function-signatures", "Function signatures in checks", advice, rows)
@@ -38,10 +40,12 @@ def function_signatures(survey: Survey) -> list[Finding]:
 
 def source_paths(survey: Survey) -> list[Finding]:
     table = survey.strings
-    rows = _ending_in(table, b"chpxlums0123456789")
-    rows = rows[
-        np.array([bool(_PATH.fullmatch(text)) for text in table.text.take(rows).tolist()], bool)
-    ]
+    text = table.text
+    # Only a text with a dot near its end is worth a closer look.
+    rows = np.flatnonzero(text.lengths >= _SHORTEST)
+    ends = gather(text.blob, (text.starts + text.lengths)[rows] - _SHORTEST, f"V{_SHORTEST}")
+    rows = rows[(ends.view(np.uint8).reshape(-1, _SHORTEST) == ord(".")).any(axis=1)]
+    rows = _passing(table, rows, is_source_path)
     advice = pulling(SOURCE_PATHS, survey.program.toolchain, LeftOut.PART)
     return _finding(survey, "source-paths", "Paths of source files in checks", advice, rows)
 
@@ -55,10 +59,12 @@ def is_signature(text: bytes) -> bool:
     )
 
 
-def _ending_in(table: StringTable, characters: bytes) -> Ints:
-    text = table.text
-    rows = np.flatnonzero(text.lengths >= _SHORTEST)
-    return ints(rows[among(text.blob[(text.starts + text.lengths - 1)[rows]], tuple(characters))])
+def is_source_path(text: bytes) -> bool:
+    return (b"/" in text or b"\\" in text) and bool(_PATH.fullmatch(text))
+
+
+def _passing(table: StringTable, rows: Ints, test: Callable[[bytes], bool]) -> Ints:
+    return rows[np.fromiter(map(test, table.text.take(rows).tolist()), bool, len(rows))]
 
 
 def _finding(

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from binheft.graph.copies import copies, foldable
-from binheft.insights.findings import Advice, Survey, pulling
+from binheft.insights.findings import ALREADY, Advice, Survey, pulling
 from binheft.levers.table import FOLD, MERGE_CONSTANTS
 from binheft.levers.toolchain import Linker
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
 
 _SMALLEST_CONSTANT = 16
+_LEFT_BY_FOLDING = 0.0025
 _FOLD_AS_PREDICTED = (Linker.LLD, Linker.LINK, Linker.LLD_LINK)
 """Other linkers have other rules, so with them the figure is that of a change to lld."""
 
@@ -41,6 +42,11 @@ def identical_functions(survey: Survey) -> list[Finding]:
     if advice is None or not program.complete:
         return []
     found = copies(program, survey.unclaimed & foldable(program))
+    sizes = program.atoms.size
+    if toolchain.linker.microsoft and program.image.linked:
+        # These linkers fold by default, and then leave a few whose difference does not show.
+        folded = sizes[found.rows].sum() < _LEFT_BY_FOLDING * sizes[program.atoms.is_code].sum()
+        advice = pulling(FOLD, toolchain, LeftOut.DONE, ALREADY) if folded else advice
     title = "Further copies of identical functions"
     findings = survey.of_atoms(
         "identical-functions", title, advice, found.rows, group=found.group, padded=True

@@ -21,6 +21,7 @@ from binheft.model.savings import Finding, Item, LeftOut
 from binheft.model.sections import COUNTED_IN_MEMORY, Class
 from binheft.model.strings import StringTable
 
+ALREADY = "{} If you do so already, there is no more to gain."
 WORTH_A_FINDING = 1024
 """A smaller table is lost in the padding that aligns a file's segments."""
 
@@ -99,7 +100,7 @@ class Survey:
 
     @cached_property
     def strings(self) -> StringTable:
-        return string_table(self.program.analysis)
+        return string_table(self.program.analysis, with_fields=False)
 
     @cached_property
     def first_copies(self) -> Bools:

@@ -9,7 +9,7 @@ from binheft.graph.atoms import TEXT_KINDS
 from binheft.insights.prose import are_docs
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.layers import Attribution
-from binheft.model.arrays import Bools, Ints, among, containing, distinct, gather, ints
+from binheft.model.arrays import Bools, Bytes, Ints, among, containing, distinct, gather, ints
 from binheft.model.image import Image, Kind, Ranges
 from binheft.model.ledger import Labels
 from binheft.model.names import Names
@@ -20,11 +20,11 @@ from binheft.model.strings import StringTable
 _DOC_NAME = re.compile(rb"(?:_doc|Doc|_DOC|^doc_|(?<=\d)doc_)(?![a-z])|[Dd]oc_?[Ss]tr")
 _SHORTEST_NAMED_DOC = 20
 _WORD, _TAIL, _LONGEST_MESSAGE = 8, 32, 400
-_PIECE = 16
+_PIECE, _LARGE_TABLE = 16, 4096
 
 
-def string_table(analysis: Analysis) -> StringTable:
-    image, literals = analysis.image, literals_of(analysis)
+def string_table(analysis: Analysis, with_fields: bool = True) -> StringTable:
+    image, literals = analysis.image, literals_of(analysis, with_fields)
     text = texts_of(image, literals)
     section = Labels(image.sections.index_of(literals.position), image.sections.label)
     owner = analysis.ledger.labels["symbol"].take(analysis.attribution.at(literals.position))
@@ -32,11 +32,16 @@ def string_table(analysis: Analysis) -> StringTable:
     return StringTable(text, literals.position, literals.size, section, owner, doc)
 
 
-def literals_of(analysis: Analysis) -> Literals:
+def literals_of(analysis: Analysis, with_fields: bool = True) -> Literals:
+    """Without `with_fields`, large tables that do not start as text are not searched."""
     image, ranges = analysis.image, analysis.attribution
     rows = np.flatnonzero(among(ranges.kind, TEXT_KINDS))
     named = (ranges.symbol >= 0) & among(ranges.classes, (Class.RODATA, Class.DATA, Class.TLS))
     named &= ranges.kind != Kind.VTABLE
+    if not with_fields:
+        large = np.flatnonzero(named & (ranges.size > _LARGE_TABLE))
+        opening = image.numbers_at(ranges.position[large], "u8").view(np.uint8).reshape(-1, _WORD)
+        named[large] = _is_text(opening).all(axis=1)
     parts = (
         with_widths(image, ranges.position[rows], ranges.size[rows], ranges.kind[rows]),
         find_literals(image, Ranges(ranges.position[named], ranges.size[named])),
@@ -66,11 +71,16 @@ def _in_pieces(image: Image, ranges: Attribution) -> Literals:
     rows = rows[image.sections.offset_of(ranges.position[rows] + _PIECE - 1) >= 0]
     offset = image.sections.offset_of(ranges.position[rows])
     text = gather(image.data, offset, f"V{_PIECE}").view(np.uint8).reshape(-1, _PIECE)
-    rows = rows[((text >= ord(" ")) & (text <= ord("~")) | (text == ord("\n"))).all(axis=1)]
+    rows = rows[_is_text(text).all(axis=1)]
     continues = (np.diff(rows) == 1) & (np.diff(ranges.root[rows]) == 0)
     first = np.flatnonzero(np.append(True, ~continues)[: len(rows)])
     size = np.diff(np.append(first, len(rows))) * _PIECE
     return Literals(ints(ranges.position[rows[first]]), size, 0 * size).take(size > _PIECE)
+
+
+def _is_text(characters: Bytes) -> Bools:
+    text: Bools = (characters >= ord(" ")) & (characters <= ord("~")) | (characters == ord("\n"))
+    return text
 
 
 def texts_of(image: Image, literals: Literals) -> Names:

@@ -26,7 +26,9 @@ def unwind_tables(survey: Survey) -> list[Finding]:
         # The compiler writes them for all that an exception could pass through, come what may.
         lever = PANIC_ABORT if toolchain.compiler == Compiler.RUSTC else NO_EXCEPTIONS
         title = "Unwind and exception tables"
-        advice = pulling(lever, toolchain, LeftOut.PART, f"{{}} {advice.fix}")
+        advice = pulling(
+            lever, toolchain, LeftOut.PART, f"{{}} Then {advice.fix[0].lower()}{advice.fix[1:]}"
+        )
     return survey.of_sections("unwind-tables", title, advice, section, size)
 
 

@@ -9,7 +9,7 @@ from binheft.graph.merging import freed
 from binheft.graph.program import Program
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import GNU_LINKERS
-from binheft.insights.findings import WORTH_A_FINDING, Advice, Survey, pulling
+from binheft.insights.findings import ALREADY, WORTH_A_FINDING, Advice, Survey, pulling
 from binheft.levers.table import COLLECT
 from binheft.levers.toolchain import Compiler, Linker
 from binheft.model.arrays import Bools, Ints
@@ -17,8 +17,6 @@ from binheft.model.platforms import Format
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
 from binheft.model.units import format_size
-
-_ALREADY = "{} If you do, these are gone already."
 
 
 def unreferenced(survey: Survey) -> list[Finding]:
@@ -33,7 +31,7 @@ def unreferenced(survey: Survey) -> list[Finding]:
     today = kept_today(program) if collected and not split else program.taking_part
     after = kept_after(program) & today
     unsure = doubtful(program, after) if program.exact else np.ones(len(atoms), bool)
-    already = pulling(COLLECT, toolchain, LeftOut.DONE, _ALREADY)
+    already = pulling(COLLECT, toolchain, LeftOut.DONE, ALREADY)
     # rustc has the linker collect sections unless it is told not to.
     advice = (
         already if split or toolchain.compiler == Compiler.RUSTC else pulling(COLLECT, toolchain)
