@@ -11,7 +11,7 @@ from binheft.graph.edges import Edges, between, ring
 from binheft.graph.guesses import points_within
 from binheft.levers.toolchain import Compiler
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, factorize, ints
-from binheft.model.image import Image, Ranges, References
+from binheft.model.image import Image, Kind, Ranges, References
 from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag
@@ -46,7 +46,7 @@ def _by_sections(image: Image, atoms: Atoms, found: References, compiler: Compil
 def _shares_anchors(image: Image, atoms: Atoms, compiler: Compiler) -> Bools:
     shares = atoms.is_data & ~image.sections.has(SectionFlag.MERGED)[atoms.section]
     if image.linked:
-        shares &= ~atoms.is_text
+        shares &= ~atoms.is_text & (atoms.kind != Kind.JUMP_TABLE)
     if compiler != Compiler.GCC:
         shares &= atoms.named & (atoms.classes != Class.RODATA)
     return np.append(shares, False)

@@ -104,6 +104,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     into_data = np.append(atoms.is_data, False)[known.target]
     unnamed = found.take(edges.by_offset(found, symbols) & into_data)
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
+    from_anchors = from_anchors.take(_may_share_unit(analysis, atoms, from_anchors))
     handlers = unwind_edges(image, found)
     # An exception table does not say how many types it lists, so some are misreadings.
     on_start = pick(atoms.position, atoms.at(handlers.target)) == handlers.target
@@ -153,6 +154,16 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     root[~program.graph.reached(np.flatnonzero(whole | (root >= 0)))] = Root.UNEXPLAINED
     release(image.data)
     return program
+
+
+def _may_share_unit(analysis: Analysis, atoms: Atoms, found: Edges) -> Bools:
+    """A compiler can count from an anchor only to what it compiles with the function."""
+    units = analysis.ledger.labels.get("unit") if len(found.source) else None
+    if units is None:
+        return np.ones(len(found.source), bool)
+    user, used = (units.codes[atoms.row[end]] for end in found)
+    keys = units.names.hashes()
+    return np.asarray((keys[user] == keys[used]) | ~units.named[user] | ~units.named[used])
 
 
 def _plainly_whole(image: Image, atoms: Atoms, tables: Ints) -> Bools:

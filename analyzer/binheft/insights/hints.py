@@ -8,6 +8,7 @@ from binheft.model.image import Image
 from binheft.model.savings import Hint
 
 _FOR_SIZE = ("-Os", "-Oz", "/O1")
+_NEWLIB, _NANO = (b"_vfprintf_r", b"_svfprintf_r", b"_vfiprintf_r"), b"_printf_i"
 _ANDROID_PAGE = 16 << 10
 _ANDROID_ABIS = ("arm64-v8a", "x86_64")
 _ANDROID_FOLDERS = ("jni", "lib")
@@ -25,11 +26,17 @@ def hints_for(program: Program, place: str = "") -> list[Hint]:
                 "pages of 16 KB.",
             )
         )
+    defined = program.symbols.name.take(program.symbols.position >= 0)
+    if image.firmware and defined.equals(*_NEWLIB).any() and not defined.equals(_NANO).any():
+        fix = "Link with --specs=nano.specs, and with -u _printf_float if it must print floats."
+        hints.append(Hint("newlib-nano", "Has the full printf of newlib", fix))
     if not program.atoms.is_code.any():
         return hints
     level = image.optimization
     if level not in _FOR_SIZE and (fix := OPTIMIZE_SIZE.advice(program.toolchain)):
-        title = f"Compiled with {level}, not for size" if level else "May not be optimised for size"
+        title = (
+            f"Records {level}, not a level for size" if level else "May not be optimised for size"
+        )
         hints.append(
             Hint("optimization", title, f"{fix} {OPTIMIZE_SIZE.price}", OPTIMIZE_SIZE.name)
         )

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from binheft.graph.program import LinkOptions, Program
-from binheft.graph.reading import package_among, read_program
+from binheft.graph.reading import package_among, program_of, read_program
 from binheft.insights import (
     checks,
     docs,
@@ -28,6 +28,7 @@ from binheft.insights.gpu import gpu_findings
 from binheft.insights.hints import hints_for
 from binheft.insights.items import notes_by_binary, program_notes
 from binheft.insights.packaged import package_findings
+from binheft.ledger.analysis import Analysis
 from binheft.ledger.packages import Package, opened_package
 from binheft.model.savings import Finding, Hint, Savings, folded_items
 from binheft.model.size import Companions
@@ -77,14 +78,17 @@ def find_savings(
     return _of_program(read_program(paths, companions, options), top)
 
 
+def savings_of(analysis: Analysis, top: int) -> Savings:
+    return _of_program(program_of(analysis, LinkOptions()), top)
+
+
 def _of_program(program: Program, top: int, place: str = "") -> Savings:
     survey = Survey(program, top)
     findings = [finding for find in FINDINGS for finding in find(survey)]
     findings += _folded(gpu_findings(program.image), top)
     notes = (*program_notes(program), *survey.notes)
-    return Savings(
-        program.name, program.method, _ranked(findings), notes, tuple(hints_for(program, place))
-    )
+    hints, firmware = tuple(hints_for(program, place)), bool(program.image.firmware)
+    return Savings(program.name, program.method, _ranked(findings), notes, hints, firmware)
 
 
 def _ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:

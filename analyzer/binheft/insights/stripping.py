@@ -7,7 +7,7 @@ from binheft.insights.findings import Advice, Survey, finding_of, pulling
 from binheft.insights.items import plain_items
 from binheft.levers.table import STRIP
 from binheft.model.arrays import Ints
-from binheft.model.savings import Finding, Item
+from binheft.model.savings import Finding, Item, LeftOut
 from binheft.model.sections import Class
 
 _DEBUG_PREFIXES = (
@@ -25,6 +25,8 @@ def debug_tables(survey: Survey) -> list[Finding]:
     removed = int(sections.file_size.sum()) - stripped_size(image)
     advice = pulling(STRIP, survey.program.toolchain, text=f"{{}} Or {_FIX[0].lower()}{_FIX[1:]}")
     advice = advice or Advice(_FIX, None, STRIP.name, STRIP.price)
+    if image.firmware:
+        advice = advice._replace(left_out=LeftOut.NOT_FLASHED)
     stored = sections.of_class(Class.DEBUG) & (sections.file_size > 0)
     debug = np.flatnonzero(
         stored

@@ -6,6 +6,7 @@ import numpy as np
 
 from binheft.graph.collection import doubtful, kept_after, kept_today, own_sections
 from binheft.graph.merging import freed
+from binheft.graph.passengers import of_c_library
 from binheft.graph.program import Program
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import GNU_LINKERS
@@ -42,6 +43,9 @@ def unreferenced(survey: Survey) -> list[Finding]:
         exact = not unsure[rows].any()
         return survey.of_atoms(kind, title, advice, rows, size=size[rows], exact=exact, padded=True)
 
+    prebuilt = ~after & program.graph.reached(np.flatnonzero(of_c_library(program) & ~after))
+    in_library = freed(program, prebuilt, np.zeros_like(prebuilt))
+    after |= prebuilt
     leaving, data, code = (
         freed(program, today, after),
         _is_data(program),
@@ -58,7 +62,13 @@ def unreferenced(survey: Survey) -> list[Finding]:
         ),
     ]
     unsure[:] = True
-    stranded = freed(program, after, program.live) * atoms.is_data
+    text = "{} A library that comes built gives up only its whole sections."
+    title, partly = (
+        "Unreferenced parts of the C library",
+        pulling(COLLECT, toolchain, LeftOut.PART, text),
+    )
+    findings += finding("unreferenced-runtime", title, partly, in_library * (data | code))
+    stranded = freed(program, after & ~prebuilt, program.live) * atoms.is_data
     title = "Unreferenced data that this linker keeps even so"
     findings += finding("stranded-data", title, _for_stranded(program), stranded)
     if program.image.linked:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binheft.graph.names import exact_matches, near_names, partial_matches
+from binheft.graph.passengers import with_passengers
 from binheft.graph.program import LinkOptions, Program
 from binheft.graph.reading import package_among, read_program
 from binheft.graph.roots import ROOT_TEXT, Root
@@ -92,10 +93,15 @@ def _answer(program: Program, typed: str, top: int) -> _Answer | None:
     """About the atom that fits best: one in the link, and the largest."""
     atoms = program.atoms
     for match in _Match:
-        found = distinct(atoms.at(_positions(program, typed, match)))
+        positions = _positions(program, typed, match)
+        found = distinct(atoms.at(positions))
         if len(found := found[found >= 0]):
             ranks = (-atoms.size[found], program.plumbing[found], ~program.taking_part[found])
-            return _Answer(match, _why(program, found[np.lexsort(ranks)], top))
+            found = found[np.lexsort(ranks)]
+            why = _why(program, found, top)
+            if match == _Match.NAME and atoms.position[found[0]] not in positions:
+                why = replace(why, notes=(f"{typed} lies within {why.subject.name}.", *why.notes))
+            return _Answer(match, why)
     return None
 
 
@@ -128,6 +134,8 @@ def _why(program: Program, matches: Ints, top: int) -> Why:
 
     path, alone = shortest_chain(program, subject), ints([subject])
     retained = graph.reached(alone) & ~graph.reached(program.roots, avoid=alone)
+    if program.image.firmware and path:
+        retained = with_passengers(program, retained)
     retained &= atoms.is_code | atoms.is_data
     rows = distinct(np.append(np.flatnonzero(retained), subject))
     users = graph.reverse.after(subject)

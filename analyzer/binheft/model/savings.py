@@ -53,6 +53,8 @@ class LeftOut(StrEnum):
     """The figure is a cost, of which the fix takes away an unknown part."""
     DONE = "done"
     """The link most likely drops it already."""
+    NOT_FLASHED = "not-flashed"
+    """It is in the file of some firmware, but never reaches the chip."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,15 @@ class Finding:
         """Flags alone give it, with this toolchain and no change to the API."""
         return self.left_out is None
 
+    @property
+    def flash(self) -> int:
+        """Were it firmware, as `ram` too."""
+        return self.file * (self.left_out is not LeftOut.NOT_FLASHED)
+
+    @property
+    def ram(self) -> int:
+        return min(self.vm, sum(self.classes.get(name, 0) for name in ("data", "bss", "tls")))
+
 
 @dataclass(frozen=True)
 class Hint:
@@ -102,6 +113,7 @@ class Savings:
     """Those that are counted first, the largest first. No byte is in two of those."""
     notes: tuple[str, ...] = ()
     hints: tuple[Hint, ...] = ()
+    firmware: bool = False
 
     def bytes_of(self, kind: str) -> int:
         return sum(finding.bytes for finding in self.findings if finding.kind == kind)
@@ -117,11 +129,8 @@ class Savings:
     @property
     def totals(self) -> dict[str, int]:
         counted = [finding for finding in self.findings if finding.counted]
-        return {
-            "bytes": sum(finding.bytes for finding in counted),
-            "file": sum(finding.file for finding in counted),
-            "vm": sum(finding.vm for finding in counted),
-        }
+        measures = ("bytes", "file", "vm", *("flash", "ram") * self.firmware)
+        return {name: sum(getattr(finding, name) for finding in counted) for name in measures}
 
 
 class Step(StrEnum):

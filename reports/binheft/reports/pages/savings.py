@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from binheft.model.owners import Owner
 from binheft.model.savings import Finding, Hint, Item, LeftOut, Savings, folded_items
@@ -34,44 +34,55 @@ _FIELDS = (
     "lever",
     *_IDENTITY,
 )
-_NEEDS = {
+_NEEDS: dict[LeftOut | None, str] = {
     LeftOut.SOURCE: "a change to the source",
     LeftOut.API: "a smaller API",
     LeftOut.BEHAVIOUR: "a change in behaviour",
     LeftOut.TOOLCHAIN: "another linker or packaging",
 }
+_COSTS = (LeftOut.PART, LeftOut.DONE, LeftOut.NOT_FLASHED)
 _NOBODY = Owner("")
+
+
+class _Side(NamedTuple):
+    measure: str
+    title: str
+    card: str
+    phrase: str
+
+
+_OF_A_FILE = (
+    _Side("file", "File", "Could leave the file", "on disk"),
+    _Side("vm", "Memory", "Could leave memory", "in memory"),
+)
+_OF_FIRMWARE = (
+    _Side("flash", "Flash", "Could leave flash", "of flash"),
+    _Side("ram", "RAM", "Could leave RAM", "of RAM"),
+)
 
 
 def savings_page(savings: Savings, top: int = 0) -> Document:
     """`top` folds the items further, but for those that HTML searches."""
-    totals = savings.totals
+    totals, sides = savings.totals, _sides(savings)
     counted = [finding for finding in savings.findings if finding.counted]
     further = [finding for finding in savings.findings if finding.left_out in _NEEDS]
-    costs = [f for f in savings.findings if not f.counted and f.left_out not in _NEEDS]
+    costs = [finding for finding in savings.findings if finding.left_out in _COSTS]
     rough = not all(finding.exact for finding in counted)
-    cards = [
-        Highlight("Could leave the file", totals["file"], approximate=rough),
-        Highlight("Could leave memory", totals["vm"], approximate=rough),
-        *(Highlight(f.title, f.bytes, approximate=not f.exact) for f in counted[:2]),
-    ]
+    cards = [Highlight(side.card, totals[side.measure], approximate=rough) for side in sides]
+    cards += [Highlight(f.title, f.bytes, approximate=not f.exact) for f in counted[:2]]
     blocks: list[Block] = [Highlights(cards)]
     if counted:
-        total = Row(("Total", totals["file"], totals["vm"], ""), approximate=rough, total=True)
-        blocks.append(Table("What could leave", _COLUMNS, [*map(_row, counted), total]))
+        total = Row(
+            ("Total", *(totals[side.measure] for side in sides), ""), approximate=rough, total=True
+        )
+        blocks.append(_ranking("What could leave", counted, sides, total))
     if len(counted) > 1:
-        file, vm = ([getattr(finding, side) for finding in counted] for side in ("file", "vm"))
-        series = [Series("File", file), Series("Memory", vm)]
+        series = [Series(side.title, [getattr(f, side.measure) for f in counted]) for side in sides]
         blocks.append(BarChart("Savings", "bytes", [f.title for f in counted], series))
     if further:
-        rows = [_row(f, _NEEDS[f.left_out]) for f in further if f.left_out]
-        blocks.append(
-            Table("What could leave too (not in the total)", (*_COLUMNS, Column("Needs")), rows)
-        )
+        blocks.append(_ranking("What could leave too (not in the total)", further, sides))
     if costs:
-        blocks.append(
-            Table("Also worth a look (not in the total)", _COLUMNS, list(map(_row, costs)))
-        )
+        blocks.append(_ranking("Also worth a look (not in the total)", costs, sides))
     blocks += map(_hint, savings.hints)
     blocks += [
         items_table(finding.title, finding.items, top, detail=True, caption=_fix(finding))
@@ -94,13 +105,23 @@ def savings_page(savings: Savings, top: int = 0) -> Document:
     )
 
 
-_COLUMNS = (Column("Finding"), Column("File", "bytes"), Column("Memory", "bytes"), Column("Figure"))
+def _sides(savings: Savings) -> Sequence[_Side]:
+    return _OF_FIRMWARE if savings.firmware else _OF_A_FILE
 
 
-def _row(finding: Finding, *more: Cell) -> Row:
-    figure = "exact" if finding.exact else "estimate"
-    cells = (finding.title, finding.file, finding.vm, figure, *more)
-    return Row(cells, approximate=not finding.exact)
+def _ranking(title: str, findings: Sequence[Finding], sides: Sequence[_Side], *last: Row) -> Table:
+    columns = [
+        Column("Finding"),
+        *(Column(side.title, "bytes") for side in sides),
+        Column("Figure"),
+    ]
+    columns += [Column("Needs")] * (findings[0].left_out in _NEEDS)
+    rows = []
+    for own in findings:
+        sizes = (getattr(own, side.measure) for side in sides)
+        cells = (own.title, *sizes, "exact" if own.exact else "estimate", _NEEDS.get(own.left_out))
+        rows.append(Row(cells[: len(columns)], approximate=not own.exact))
+    return Table(title, columns, [*rows, *last])
 
 
 def _fix(finding: Finding) -> str:
@@ -181,16 +202,16 @@ def _headline(savings: Savings, counted: Sequence[Finding], further: Sequence[Fi
     if not counted and not further:
         return f"Nothing to remove was found in {savings.name}."
     if not counted:
-        first, needs = further[0], _NEEDS[further[0].left_out or LeftOut.SOURCE]
+        first, needs = further[0], _NEEDS[further[0].left_out]
         return (
             f"No flag is sure to take anything out of {savings.name}. With {needs}: "
             f"{_lower(first.title)}, {format_size(first.bytes)}."
         )
     totals, first = savings.totals, counted[0]
     about = "" if all(finding.exact for finding in counted) else "about "
+    sizes = " and ".join(f"{format_size(totals[s.measure])} {s.phrase}" for s in _sides(savings))
     return (
-        f"{savings.name} could lose {about}{format_size(totals['file'])} on disk and "
-        f"{format_size(totals['vm'])} in memory. Largest: {_lower(first.title)}, "
+        f"{savings.name} could lose {about}{sizes}. Largest: {_lower(first.title)}, "
         f"{format_size(first.bytes)}."
     )
 
