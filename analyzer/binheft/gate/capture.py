@@ -9,7 +9,7 @@ from binheft.formats.binary import open_binary, reading
 from binheft.gate.inventory import inventory_of
 from binheft.ledger.analysis import Analysis, analysis_of, whole_ledger
 from binheft.ledger.download import deflated
-from binheft.ledger.load import is_package, refuse_companions
+from binheft.ledger.load import as_member, is_package, refuse_companions
 from binheft.ledger.packages import opened_package
 from binheft.model.delivery import Download
 from binheft.model.size import CAUSE_LABELS, Companions
@@ -64,7 +64,7 @@ def _binary(
     with reading(path):
         ledger = whole_ledger(path, opened, [own.ledger for own in slices])
         inventories = tuple(inventory_of(own, with_strings) for own in slices)
-    return Binary(member, replace(ledger, name=member or path.name), inventories)
+    return Binary(member, as_member(ledger, path, member) if member else ledger, inventories)
 
 
 def _with(binary: Binary, download: Download) -> Binary:

@@ -31,6 +31,7 @@ from binheft.model.size import CAUSE_LABELS
 
 LABELS = ("section", "segment", "member", "slice", "symbol", "unit", "library")
 """Those of every ledger that was read in full."""
+_ROWS_FOR_THREADS = 1 << 20
 
 
 def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
@@ -58,7 +59,7 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
         joined([ledger.classes for ledger in ledgers]),
         joined([ledger.kinds for ledger in ledgers]),
         np.concatenate([ledger.inferred for ledger in ledgers]),
-        {view: Labels.concat([labels_of(own, view) for own in ledgers]) for view in views},
+        _joined_labels(ledgers, views),
         aliases,
         _explained(ledgers),
         _each_once(source for ledger in ledgers for source in ledger.sources),
@@ -70,6 +71,17 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
         load_alignment=min(filter(None, (own.load_alignment for own in ledgers)), default=0),
         account=min(ledger.account for ledger in ledgers),
     )
+
+
+def _joined_labels(ledgers: Sequence[Ledger], views: Sequence[str]) -> dict[str, Labels]:
+    parts = [[labels_of(ledger, view) for ledger in ledgers] for view in views]
+    if sum(len(ledger.file) for ledger in ledgers) < _ROWS_FOR_THREADS:
+        return dict(zip(views, map(Labels.concat, parts), strict=True))
+    from concurrent.futures import ThreadPoolExecutor
+
+    # numpy lets other threads run while it copies.
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(views, pool.map(Labels.concat, parts), strict=True))
 
 
 def empty_ledger(name: str) -> Ledger:
@@ -176,7 +188,7 @@ def _explained(ledgers: Sequence[Ledger]) -> float | None:
     for ledger in ledgers:
         if ledger.explained is None:
             return None
-        read_only = ledger.totals()["rodata"]
+        read_only = int(ledger.vm.sum(where=ledger.classes == Class.RODATA))
         explained += ledger.explained * read_only
         total += read_only
     return explained / total if total else 1.0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -81,11 +83,22 @@ def ledger_of(parts: Parts) -> Ledger:
             for name, own in parts.ledgers.items()
         ]
         whole = combined(labelled, parts.name) if labelled else empty_ledger(parts.name)
-        whole = replace(whole, notes=(*whole.notes, *parts.notes))
+        whole = replace(whole, notes=(*_alike_once(whole.notes), *parts.notes))
     else:
         whole = replace(next(iter(parts.ledgers.values())), name=parts.name)
     delivery = replace(whole.delivery, download=parts.download, skipped=parts.skipped)
     return replace(whole, delivery=delivery)
+
+
+def _alike_once(notes: Sequence[str]) -> list[str]:
+    """Each of a package's libraries may lack a debug file. Such notes differ in one word."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for note in notes:
+        alike[note.partition(" ")[2]].append(note)
+    return [
+        f"{first} The same goes for {len(others):,} more." if others else first
+        for first, *others in alike.values()
+    ]
 
 
 def paired_ledgers(before: Parts, after: Parts) -> tuple[Ledger, Ledger]:
@@ -176,7 +189,18 @@ def _read_parts(path: Path, companions: Companions, needs: Needs, download: bool
 
 
 def _member_ledger(companions: Companions, needs: Needs, file: Path, name: str) -> Ledger:
-    return replace(_ledger(file, companions, needs), name=name)
+    """Without what nobody will ask of it: the ledgers of a package are joined on one core."""
+    ledger = _ledger(file, companions, needs)
+    unasked = {"segment", "member"}.difference(needs.views)
+    labels = {view: own for view, own in ledger.labels.items() if view not in unasked}
+    return as_member(replace(ledger, labels=labels), file, name)
+
+
+def as_member(ledger: Ledger, file: Path, name: str) -> Ledger:
+    """Named by its place in a package, and not by where it was unpacked."""
+    folder = f"{file.parent}{os.sep}"
+    notes = tuple(note.replace(str(file), name).replace(folder, "") for note in ledger.notes)
+    return replace(ledger, name=name, notes=notes)
 
 
 def _ledger(file: Path, companions: Companions, needs: Needs) -> Ledger:
