@@ -14,7 +14,7 @@ import pytest
 
 from binheft.build.commands import run_logged
 from binheft.model.errors import BinheftError
-from tests.tools import binheft, binheft_json, by_name, refusal, run
+from tests.tools import binheft, binheft_json, by_name, refusal, run, tool
 
 PROGRAM = """
 #include <stdio.h>
@@ -138,22 +138,80 @@ def test_a_switch_that_does_nothing_is_called_so(project):
     assert "Data elimination saves no data" in text
     assert "-fvisibility=hidden" in text
 
-    ignored = OUT_OF_TREE.replace("$CFLAGS", "") + variants(plain="", larger="-DEXTRA=4160")
-    notes = binheft_json("experiment", cwd=project(ignored))["notes"]
-    assert any("larger equals plain" in note for note in notes)
+    unused = OUT_OF_TREE + variants(plain="", larger="-DMISSPELT=4160")
+    notes = binheft_json("experiment", cwd=project(unused))["notes"]
+    assert "larger equals plain in every size." in notes
 
 
-def test_a_makefile_that_overrides_the_flags_is_named_and_its_repair_is_seen(project):
+def test_flags_reach_a_makefile_that_sets_its_own(project):
     folder = project(IN_TREE)
-    (folder / "Makefile").write_text("CFLAGS = -O2\napp: app.o\n")
-    text = " ".join(binheft("experiment", cwd=folder).stdout.split())
-    assert "so the flags may not have reached the compiler" in text
-    assert "write 'CFLAGS +=' there" in text
-
-    # make itself would find app.o up to date.
-    (folder / "Makefile").write_text("CFLAGS += -O2\napp: app.o\n")
+    (folder / "Makefile").write_text("CFLAGS = -O1\nLDFLAGS =\napp: app.o\n")
     report = binheft_json("experiment", cwd=folder)
     assert rodata_changes(report) == pytest.approx({"gc-data": -40000}, abs=64)
+    assert {variant["optimisation"] for variant in report["variants"]} == {"-O1"}
+
+
+def test_a_variants_level_wins_over_the_build_type_and_both_are_reported(project):
+    command = 'cmake -B "$BINHEFT_BUILD" -DCMAKE_BUILD_TYPE=Release; cmake --build "$BINHEFT_BUILD"'
+    config = f"[build]\ncommand = '{command}'\nartifacts = '$BINHEFT_BUILD/app'\n"
+    folder = project(config + variants(plain="", small="-Os"))
+    (folder / "CMakeLists.txt").write_text(CMAKE)
+    (folder / "app.c").write_text(f"#ifdef __OPTIMIZE_SIZE__\n#define EXTRA 4160\n#endif{PROGRAM}")
+    text = " ".join(binheft("experiment", cwd=folder).stdout.split())
+    assert "plain (compiled at -O3) small -Os (compiled at -Os)" in text
+    assert "-O2" not in text
+    report = json.loads((folder / "binheft-out" / "report.json").read_text())
+    assert rodata_changes(report) == pytest.approx({"small": 4096}, abs=64)
+
+
+def test_flags_that_cannot_arrive_are_named(project):
+    folder = project(IN_TREE + variants(plain="", small="-Os"))
+    (folder / "Makefile").write_text(f"app:\n\t{tool('gcc')} $(CFLAGS) -O3 app.c -o app\n")
+    notes = binheft_json("experiment", cwd=folder)["notes"]
+    assert "In small, -Os lost to a later -O3 for app.c." in notes
+
+
+def test_flags_are_spelled_for_the_compiler_that_the_build_runs(project):
+    build = """
+    [build]
+    command = '''
+    clang --driver-mode=cl --target=x86_64-pc-windows-msvc /O2 /GS- /c /Foa.obj a.c
+    lld-link /dll /noentry /nodefaultlib /export:get /out:a.dll a.obj
+    '''
+    artifacts = "liba.so"
+    """
+    folder = project(build)
+    (folder / "a.c").write_text(
+        "const char dead[40000] = {1}, live[64] = {1}; char get(int i) { return live[i]; }"
+    )
+    report = binheft_json("experiment", cwd=folder)
+    assert [variant["flags"] for variant in report["variants"]] == ["/Gw-", "/Gw"]
+    assert rodata_changes(report) == pytest.approx({"gc-data": -40000}, abs=64)
+
+
+def test_a_library_that_exports_nothing_is_not_the_winner(project):
+    config = '[build]\ncommand = "cc -shared -fPIC app.c -o libapp.so"\nartifacts = "libapp.so"\n'
+    config += variants(plain="", trimmed="-DNO_HELP", hidden="-fvisibility=hidden -fdata-sections")
+    done = binheft("experiment", cwd=project(config + 'ldflags = "-Wl,--gc-sections"'))
+    headline = done.stdout.splitlines()[0]
+    assert headline.startswith("Against plain, trimmed lowers")
+    assert headline.endswith("With hidden it exports none of its API.")
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_no_source_is_left_out_of_a_copy_for_its_name(project, in_git):
+    names = ("report.c", "variants/a.c", "in-place/b.c", "teapot.obj")
+    command = f"cat {' '.join(names)} app.c | cc -xc - -o app"
+    folder = project(f'[build]\ncommand = "{command}"\nartifacts = "app"\n{variants(a="", b="")}')
+    for number, name in enumerate((*names, "in-place/CMakeCache.txt", "in-place/CMakeLists.txt")):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(f"const char table{number}[100000] = {{1}};")
+    if in_git:
+        run("git", "init", "-q", cwd=folder)
+        run("git", "add", ".", cwd=folder)
+    report = binheft_json("experiment", "--out", ".", cwd=folder)
+    rodata = report["variants"][1]["artifacts"][0]["totals"]["rodata"]
+    assert rodata == pytest.approx(448_064, abs=256)
 
 
 def test_flags_for_one_variant_do_not_cost_it_the_default_optimisation(project, monkeypatch):

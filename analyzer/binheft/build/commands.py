@@ -36,7 +36,10 @@ def interrupt_on_termination() -> None:
 
 
 def shown(command: Command) -> str:
-    return command.strip() if isinstance(command, str) else shlex.join(command)
+    """As this system's shell takes it."""
+    if isinstance(command, str):
+        return command.strip()
+    return subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)
 
 
 def split_words(line: str) -> list[str]:
@@ -100,9 +103,14 @@ def _arguments(command: Command) -> Command:
     if isinstance(command, str) and sys.platform != "win32":
         # With -e, a command of several lines stops at the first that fails.
         return ["/bin/sh", "-ec", command]
-    if isinstance(command, str):
-        return " && ".join(line for line in command.splitlines() if line.strip())
-    return command
+    return for_cmd(command) if isinstance(command, str) else command
+
+
+def for_cmd(lines: str) -> str:
+    """Shell lines as one line for cmd.exe, which takes the `/` in `./app` for a flag."""
+    steps = (line.strip() for line in re.sub(r"\\\r?\n", " ", lines).splitlines())
+    joined = " && ".join(step for step in steps if step and not step.startswith("#"))
+    return re.sub(r'(^|&& *)("[^"]*"|[^\s"]+)', lambda found: found[0].replace("/", "\\"), joined)
 
 
 def _wait(

@@ -4,11 +4,11 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from binheft.build.commands import Command, Progress, run_logged, silent, split_words
+from binheft.build.commands import Command, Progress, run_logged, shown, silent, split_words
 from binheft.config import Config, for_system
 from binheft.model.errors import BinheftError
 
@@ -31,12 +31,14 @@ class Project:
     """What exercises the build, for measuring memory."""
     environment: Mapping[str, str] = field(default_factory=dict)
     timeout: float | None = None
+    check: Command | None = None
+    """Its tests."""
 
 
 def read_project(config: Config) -> Project:
     if "build" not in config.tables:
         raise BinheftError(f"{config.path}: has no [build] table with command and artifacts")
-    known = ("command", "artifacts", "run", "env", "timeout")
+    known = ("command", "artifacts", "run", "env", "timeout", "check")
     table = config.checked("[build]", config.tables["build"], known)
     for key in ("command", "artifacts"):
         if not table.get(key):
@@ -51,6 +53,7 @@ def read_project(config: Config) -> Project:
         run=config.command("[build] run", table["run"]) if "run" in table else None,
         environment=read_environment(config, "[build] env", table.get("env", {})),
         timeout=timeout,
+        check=config.command("[build] check", table["check"]) if "check" in table else None,
     )
 
 
@@ -78,7 +81,7 @@ def program_words(config: Config, where: str, command: Command | None) -> tuple[
     return tuple(words)
 
 
-def _expand(text: str, variables: Mapping[str, str]) -> str:
+def expand_variables(text: str, variables: Mapping[str, str]) -> str:
     """With $NAME, ${NAME} and %NAME% replaced where the variable is set."""
     return _VARIABLE.sub(lambda match: variables.get(match[match.lastindex or 0], match[0]), text)
 
@@ -88,13 +91,16 @@ def project_environment(project: Project, build: Path) -> dict[str, str]:
     # Inherited, $PWD would lead a build of a copy back to the user's own files.
     folders = {BUILD_VARIABLE: str(build.resolve()), "PWD": str(project.root)}
     variables = {**os.environ, **folders}
-    own = {name: _expand(value, variables) for name, value in project.environment.items()}
-    return {**own, **folders}
+    own = {name: expand_variables(value, variables) for name, value in project.environment.items()}
+    # Visual Studio's and Xcode's generators ignore the build type, and would build Debug.
+    chosen = re.findall(r"CMAKE_BUILD_TYPE(?::\w+)?=[\"']?(\w+)", shown(project.command))
+    configuration = {"CMAKE_CONFIG_TYPE": chosen[-1]} if chosen else {}
+    return {**configuration, **own, **folders}
 
 
 def expanded(project: Project, words: Sequence[str], build: Path) -> tuple[str, ...]:
     variables = {**os.environ, **project_environment(project, build)}
-    return tuple(_expand(word, variables) for word in words)
+    return tuple(expand_variables(word, variables) for word in words)
 
 
 def build_project(
@@ -102,21 +108,47 @@ def build_project(
 ) -> list[Path]:
     """Run the command in `project.root` and return the artifacts, the linked ones first."""
     build.mkdir(parents=True, exist_ok=True)
-    command = project.command
     progress(what)
+    run_in_project(project, project.command, what=what, build=build, log=log, progress=progress)
+    return find_artifacts(project, what=what, build=build)
+
+
+def run_in_project(
+    project: Project,
+    command: Command,
+    *,
+    what: str,
+    build: Path,
+    log: Path,
+    progress: Progress = silent,
+) -> None:
+    environment = project_environment(project, build)
+    if not isinstance(command, str):
+        command = expanded(project, command, build)
+    elif os.name == "nt":
+        # cmd.exe does not know $NAME. As in sh, flags that are not set are nothing.
+        unset = dict.fromkeys(re.findall(r"\w+FLAGS|LDLIBS", command), "")
+        command = expand_variables(command, {**unset, **os.environ, **environment})
     run_logged(
-        command if isinstance(command, str) else expanded(project, command, build),
+        command,
         what=what,
         directory=project.root,
         log=log,
-        environment=project_environment(project, build),
+        environment=environment,
         timeout=project.timeout,
         progress=progress,
     )
-    return _find_artifacts(project, what=what, build=build)
 
 
-def _find_artifacts(project: Project, *, what: str, build: Path) -> list[Path]:
+def run_words(project: Project, words: Sequence[str], build: Path) -> tuple[str, ...]:
+    """Of a program that the build made, under the name that it has on this system."""
+    has_folder = bool(words and re.search(r"[/\\$%]", words[0]))
+    made = matching_files(project, words[0], build) if has_folder else []
+    words = expanded(project, words, build)
+    return (str(made[0]), *words[1:]) if made else words
+
+
+def find_artifacts(project: Project, *, what: str, build: Path) -> list[Path]:
     # Keyed by the real file, so that libfoo.so and its link libfoo.so.1 count once.
     found: dict[Path, Path] = {}
     for pattern in project.artifacts:
@@ -136,11 +168,36 @@ def is_linked(artifact: Path) -> bool:
     return artifact.suffix.lower() not in OBJECT_SUFFIXES + ARCHIVE_SUFFIXES
 
 
+def is_shared(artifact: Path) -> bool:
+    return bool(re.search(r"(?i)\.(so(\.\d+)*|dylib|dll|pyd|node|bundle)$", artifact.name))
+
+
 def matching_files(project: Project, pattern: str, build: Path) -> list[Path]:
+    """As it is written, or else as another system names and places the same file."""
     variables = {**os.environ, **project_environment(project, build)}
-    pattern = pattern.replace("\\", "/")
-    if (exact := project.root / _expand(pattern, variables)).is_file():
+    folder, slash, name = pattern.replace("\\", "/").rpartition("/")
+    configuration = variables.get("CMAKE_CONFIG_TYPE")
+    for place in (folder + slash, *([f"{folder}{slash}{configuration}/"] if configuration else [])):
+        for spelling in _spellings(name):
+            if found := _matches(project, place + spelling, variables):
+                return found
+    return []
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    if shared := re.fullmatch(r"(?:lib)?(.+?)\.(so[.\d*]*|([.\d]*\.)?dylib|dll)", name):
+        yield from (form.format(shared[1]) for form in ("lib{}.so", "lib{}.dylib", "{}.dll"))
+        yield f"lib{shared[1]}.dll"
+    elif static := re.fullmatch(r"(?:lib)?(.+)\.(a|lib)", name):
+        yield from (f"lib{static[1]}.a", f"{static[1]}.lib")
+    else:
+        yield name.removesuffix(".exe") if name.endswith(".exe") else f"{name}.exe"
+
+
+def _matches(project: Project, pattern: str, variables: Mapping[str, str]) -> list[Path]:
+    if (exact := project.root / expand_variables(pattern, variables)).is_file():
         return [exact]
     escaped = {name: glob.escape(value) for name, value in variables.items()}
-    names = glob.glob(_expand(pattern, escaped), root_dir=project.root, recursive=True)
+    names = glob.glob(expand_variables(pattern, escaped), root_dir=project.root, recursive=True)
     return [path for name in sorted(names) if (path := project.root / name).is_file()]

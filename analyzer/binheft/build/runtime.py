@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from binheft import fixtures
+import binheft.fixtures
 from binheft.build.commands import run_logged
 from binheft.build.toolchains import data_elimination, dead_code_removal
 from binheft.levers.toolchain import Flags, Toolchain, Words
 from binheft.model.platforms import Format
 
-SOURCE = Path(fixtures.__file__).resolve().parent / "runtime"
+SOURCE = Path(binheft.fixtures.__file__).resolve().parent / "runtime"
 NO_DOCS = "TENSOR_NO_DOC_STRINGS"
 
 _MACHINES = {"x86_64": "x64", "aarch64": "arm64"}
@@ -43,10 +43,15 @@ class RuntimeBuild:
 def build_runtime(
     toolchain: Toolchain, folder: Path, switches: Switches | None = None, debug: bool = True
 ) -> RuntimeBuild:
-    """Build one variant in `folder`. A Microsoft-style toolchain writes a PDB even without `debug`,
-    as that leaves the library's size alone."""
-    folder = folder.absolute()
+    """Build one variant of the experiment in `folder`."""
     flags = held_flags(toolchain) + (switches or Switches()).flags(toolchain)
+    return build_with_flags(toolchain, folder, flags, debug)
+
+
+def build_with_flags(toolchain: Toolchain, folder: Path, flags: Flags, debug: bool) -> RuntimeBuild:
+    """A Microsoft-style toolchain writes a PDB even without `debug`, as that leaves the library's
+    size alone."""
+    folder = folder.absolute()
     if not toolchain.microsoft:
         # zig writes debug information unless told not to.
         flags += Flags(("-g" if debug else "-g0",))
@@ -88,11 +93,16 @@ def build_runtime(
     )
 
 
+def usual_flags(toolchain: Toolchain) -> Flags:
+    """Those of a release build that nobody has tuned for size."""
+    if toolchain.microsoft:
+        return Flags(("/O2",), ("/DEBUG", "/OPT:NOICF"))
+    return Flags(("-O2", "-fvisibility=hidden"))
+
+
 def held_flags(toolchain: Toolchain) -> Flags:
     """The flags that every variant of the runtime shares."""
-    if toolchain.microsoft:
-        return Flags(("/O2",), ("/DEBUG", "/OPT:NOICF")) + dead_code_removal(toolchain)
-    return Flags(("-O2", "-fvisibility=hidden")) + dead_code_removal(toolchain)
+    return usual_flags(toolchain) + dead_code_removal(toolchain)
 
 
 def _file_names(toolchain: Toolchain) -> tuple[str, str, str]:
@@ -107,12 +117,13 @@ def _file_names(toolchain: Toolchain) -> tuple[str, str, str]:
 
 
 def writes_map(toolchain: Toolchain) -> bool:
-    return (toolchain.name, toolchain.format) != ("zig", Format.MACHO)
+    return toolchain.name != "zig" or bool(toolchain.direct_linker)
 
 
 def _compile_command(toolchain: Toolchain, flags: Flags, source: Path, output: str) -> Words:
     command = [*toolchain.cc, f"-I{SOURCE}"]
     is_cxx = source.suffix == ".cpp"
+    flags = Flags(flags.compile + flags.cxx) if is_cxx else flags
     if toolchain.freestanding:
         command.append("-DTENSOR_FREESTANDING")
     if toolchain.microsoft:
@@ -140,16 +151,13 @@ def _gnu_links(
     toolchain: Toolchain, flags: Flags, members: Sequence[str], linked: Sequence[str], host: str
 ) -> dict[str, Words]:
     library, archive, program = _file_names(toolchain)
-    map_file = f"{library}.map"
+    option = "-map" if toolchain.format == Format.MACHO else "-Map"
+    mapping = [f"-Wl,{option},{library}.map"] if writes_map(toolchain) else []
     own, search = {
-        Format.ELF: ([f"-Wl,-soname,{library}", f"-Wl,-Map,{map_file}"], ["-Wl,-rpath,$ORIGIN"]),
+        Format.ELF: ([f"-Wl,-soname,{library}", *mapping], ["-Wl,-rpath,$ORIGIN"]),
         # Static, so that the host needs no DLLs of the compiler's beside it.
-        Format.PE: (["-static", f"-Wl,-Map,{map_file}"], []),
-        Format.MACHO: (
-            [f"-Wl,-install_name,@loader_path/{library}"]
-            + ([f"-Wl,-map,{map_file}"] if writes_map(toolchain) else []),
-            [],
-        ),
+        Format.PE: (["-static", *mapping], []),
+        Format.MACHO: ([f"-Wl,-install_name,@loader_path/{library}", *mapping], []),
     }[toolchain.format]
     # Without these, zig first spends half a minute on UBSan and compiler-rt, which we never call.
     cc = (*toolchain.cc, "-O2", "-rtlib=none") if toolchain.name == "zig" else toolchain.cc
@@ -161,7 +169,7 @@ def _gnu_links(
     return {
         archive: (*toolchain.archiver, "rcs", archive, *members),
         library: (*driver, "-shared", *options, *linked, archive, "-o", library),
-        program: (*cc, *toolchain.link_flags, host, library, *search, "-o", program),
+        program: (*cc, *flags.link, host, library, *search, "-o", program),
     }
 
 

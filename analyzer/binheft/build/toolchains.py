@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from binheft.build.commands import shown
 from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain, Words
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.platforms import Format
@@ -57,6 +58,12 @@ def find_toolchain(name: str | None = None, target: str | None = None) -> Toolch
         raise BinheftError(f"toolchain {name}: {error}") from error
 
 
+def toolchain_variables(toolchain: Toolchain) -> dict[str, str]:
+    """What makes a build system use it."""
+    programs = {"CC": toolchain.cc, "CXX": toolchain.cxx, "AR": toolchain.archiver}
+    return {name: shown(words) for name, words in programs.items()}
+
+
 def _first_installed() -> Toolchain:
     usual = {"win32": ("msvc", "gcc"), "darwin": ("clang",)}.get(sys.platform, ("gcc", "clang"))
     for name in (*usual, "zig"):
@@ -74,7 +81,7 @@ def _program(*names: str, advice: str = "") -> str:
     raise _MissingError(f"{names[0]} is not on PATH{advice and '; '}{advice}")
 
 
-def _answer(*command: str) -> str:
+def answer(*command: str) -> str:
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
@@ -85,15 +92,19 @@ def _answer(*command: str) -> str:
 
 
 def version_text(program: str) -> str:
-    return _answer(program, "--version")
+    return answer(program, "--version")
 
 
-def _version(*command: str) -> str:
-    number = re.search(r"\d+\.\d+(\.\d+)?|\d+(?=-(win32|posix))", _answer(*command))
+def version_in(greeting: str) -> str:
+    number = re.search(r"\d+\.\d+(\.\d+)?|\d+(?=-(win32|posix))", greeting)
     return number[0] if number else ""
 
 
-def _format_of(triple: str) -> Format:
+def _version(*command: str) -> str:
+    return version_in(answer(*command))
+
+
+def format_of(triple: str) -> Format:
     if re.search("windows|mingw|cygwin", triple):
         return Format.PE
     if "wasm" in triple:
@@ -103,7 +114,7 @@ def _format_of(triple: str) -> Format:
 
 def _gnu(name: str, prefix: str = "") -> Toolchain:
     cxx, cc, archiver = (_program(prefix + program) for program in ("g++", "gcc", "ar"))
-    format = _format_of(_answer(cc, "-dumpmachine"))
+    format = format_of(answer(cc, "-dumpmachine"))
     linker = Linker.LD64 if format == Format.MACHO else Linker.BFD
     version = _version(cc, "--version")
     return Toolchain(format, Compiler.GCC, linker, name, version, (cc,), (cxx,), (archiver,))
@@ -113,10 +124,10 @@ def _clang() -> Toolchain:
     cxx = _program(*(f"clang++{suffix}" for suffix in _CLANG_SUFFIXES))
     suffix = cxx.removeprefix("clang++")
     cc = _program(f"clang{suffix}")
-    triple = _answer(cc, "-dumpmachine")
+    triple = answer(cc, "-dumpmachine")
     if "msvc" in triple:
         return _clang_cl()
-    format = _format_of(triple)
+    format = format_of(triple)
     has_lld = format != Format.MACHO and any(map(shutil.which, (f"ld.lld{suffix}", "ld.lld")))
     archiver = _program("ar", f"llvm-ar{suffix}")
     return Toolchain(
@@ -197,7 +208,7 @@ def _zig(target: str | None = None) -> Toolchain:
         # `zig cc` links a PE with no way to ask for /OPT:REF, so nothing would be dropped.
         return _llvm_for_windows("zig", (zig, "clang"), (zig, "lld-link"), architecture)
     chosen = ("-target", f"{architecture}-{'linux-gnu' if system == 'linux' else system}")
-    format = _format_of(system)
+    format = format_of(system)
     return Toolchain(
         format,
         Compiler.CLANG,

@@ -6,6 +6,8 @@ import shutil
 import stat
 from pathlib import Path
 
+from binheft.formats.magic import HEAD_SIZE, FileType, file_type
+
 BUILD_TREE_MARKS = ("CMakeCache.txt", "meson-private/coredata.dat", "CACHEDIR.TAG")
 """Of CMake, Meson and Cargo. Their trees are tied to the path where they were made."""
 _COMPILED = re.compile(r"\.(l?o|obj|a|r?lib|so(\.\d+)*|dll|dylib)$", re.IGNORECASE)
@@ -14,6 +16,15 @@ _COMPILED = re.compile(r"\.(l?o|obj|a|r?lib|so(\.\d+)*|dll|dylib)$", re.IGNORECA
 def is_compiled(name: str) -> bool:
     """Left in a copy, an earlier build's object or library tells make that it has nothing to do."""
     return bool(_COMPILED.search(name))
+
+
+def type_of(path: Path) -> FileType:
+    with path.open("rb") as file:
+        return file_type(file.read(HEAD_SIZE))
+
+
+def is_binary(path: Path) -> bool:
+    return type_of(path) != FileType.UNKNOWN
 
 
 def is_build_tree(folder: Path) -> bool:

@@ -1,15 +1,17 @@
 """binheft experiment"""
 
 import argparse
-import re
 from pathlib import Path
 
 from binheft.build.commands import interrupt_on_termination
+from binheft.build.out import REPORTS, USUAL_OUT
 from binheft.build.toolchains import TOOLCHAINS
-from binheft.cli.output import add_output_flags, emit, progress
+from binheft.cli.output import add_output_flags, chosen_format, emit, progress
 from binheft.experiment.included import SCENARIOS
 from binheft.files import write_atomically
 from binheft.model.errors import BinheftError
+from binheft.reports.document import Document
+from binheft.reports.render import render
 
 EXAMPLES = (
     "binheft experiment",
@@ -18,10 +20,6 @@ EXAMPLES = (
     "binheft experiment --scenario zero-fill",
     "binheft experiment --config examples/onnx/binheft.toml",
 )
-
-_USUAL_OUT = Path("binheft-out")
-_REPORTS = {"report.html": "html", "report.md": "markdown", "report.json": "json"}
-_OUR_REPORT = rb'<title>Experiment on |<sub>binheft .* Experiment on |"checksums_agree":'
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,27 +41,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runs", type=int, metavar="N", help="runs of each variant (default: 11; 21 in a scenario)"
     )
+    add_out_flag(parser, "the builds")
+    add_output_flags(parser)
+
+
+def add_out_flag(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument(
         "--out",
-        type=Path,
-        default=_USUAL_OUT,
+        type=lambda typed: Path(typed).expanduser(),
+        default=USUAL_OUT,
         metavar="DIR",
-        help="where the builds and report.html go (default: binheft-out)",
+        help=f"where {what} and report.html go (default: {USUAL_OUT})",
     )
-    add_output_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from binheft.experiment.run import run_experiment
     from binheft.reports.pages.experiment import experiment_page
-    from binheft.reports.render import render
 
     interrupt_on_termination()
-    out = arguments.out.expanduser()
-    for name in _REPORTS:
-        _require_ours(out / name)
     experiment = run_experiment(
-        out,
+        arguments.out,
         arguments.config,
         arguments.toolchain,
         arguments.target,
@@ -72,19 +70,17 @@ def run(arguments: argparse.Namespace) -> int:
         progress,
         detail=lambda text: progress(text, transient=True),
     )
-    document = experiment_page(experiment)
-    for name, format in _REPORTS.items():
-        write_atomically(out / name, render(document, format).encode())
-    if out == _USUAL_OUT:
-        write_atomically(out / ".gitignore", b"*\n")
-    emit(document, arguments)
+    publish(experiment_page(experiment), experiment_page(experiment, brief=True), arguments)
     if experiment.checksums_agree is False:
-        raise BinheftError(f"the variants print different checksums; see {out / 'report.html'}")
-    progress(f"Report: {out / 'report.html'}")
+        report = arguments.out / "report.html"
+        raise BinheftError(f"the variants print different checksums; see {report}")
     return 0
 
 
-def _require_ours(report: Path) -> None:
-    """`--out .` must not cost the user a report.md of their own."""
-    if report.is_file() and not re.search(_OUR_REPORT, report.read_bytes()):
-        raise BinheftError(f"{report}: is not an experiment's report; give --out another folder")
+def publish(whole: Document, brief: Document, arguments: argparse.Namespace) -> None:
+    """Write the reports in --out, and then the one that the flags ask for."""
+    for name, format in REPORTS.items():
+        write_atomically(arguments.out / name, render(whole, format).encode())
+    is_printed = chosen_format(arguments) == "table" and arguments.output is None
+    emit(brief if is_printed else whole, arguments)
+    progress(f"Report: {arguments.out / 'report.html'}")

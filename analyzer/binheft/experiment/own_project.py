@@ -1,15 +1,18 @@
 """The experiment on a user's project, built by its own command."""
 
-import hashlib
 import os
 import re
-import shlex
 import sys
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from binheft.build.commands import Progress
+from binheft.build.fingerprint import fingerprint
+from binheft.build.identify import toolchain_used
+from binheft.build.invocations import Invocation, Tool, misses
+from binheft.build.out import REPORTS, make_out
 from binheft.build.project import (
     OBJECT_SUFFIXES,
     Project,
@@ -20,22 +23,51 @@ from binheft.build.project import (
     program_words,
     project_environment,
     read_project,
+    run_words,
 )
-from binheft.build.source_copy import copy_sources, holds_objects, reused_libraries
-from binheft.build.toolchains import data_elimination, dead_code_removal, find_toolchain
+from binheft.build.settings import Settings, VariantSettings, read_settings
+from binheft.build.source_copy import (
+    copy_sources,
+    holds_objects,
+    list_sources,
+    own_folder,
+    reused_libraries,
+)
+from binheft.build.toolchains import (
+    data_elimination,
+    dead_code_removal,
+    find_toolchain,
+    toolchain_variables,
+)
 from binheft.build.trees import BUILD_TREE_MARKS, remove_tree
+from binheft.build.watcher import split_line
+from binheft.build.watching import watch
 from binheft.config import Config, for_system
 from binheft.experiment.plan import MATRIX, Built, Plan, flag_text, toolchain_text
-from binheft.experiment.settings import VariantSettings, read_settings
-from binheft.files import write_atomically
-from binheft.levers.toolchain import Flags, Toolchain
+from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain
 from binheft.model.errors import BinheftError
 from binheft.model.memory import MemoryOptions, Subject
+from binheft.model.platforms import Format
 
 _FOLDER_NAME_LENGTH = 28
-# Inherited variables that a build system reads once and remembers.
-_REMEMBERED = ("CC", "CXX", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 _COMPILE_VARIABLES = ("CFLAGS", "CXXFLAGS")
+
+
+@dataclass(frozen=True)
+class _Variants:
+    """Spelled for one kind of toolchain."""
+
+    each: tuple[VariantSettings, ...]
+    held: Flags
+    usual: Flags
+    """Given in case the build has no optimisation of its own, and so never forced on it."""
+
+
+class _OtherToolchainError(Exception):
+    """The build runs a compiler that takes other flags than it was given."""
+
+    def __init__(self, variants: _Variants) -> None:
+        self.variants = variants
 
 
 def build_own_project(
@@ -47,28 +79,23 @@ def build_own_project(
     if not (toolchain_name or target):
         toolchain_name, target = settings.toolchain, settings.target
     chosen = find_toolchain(toolchain_name, target) if toolchain_name or target else None
-    variants, held, notes = settings.variants, Flags(), []
-    if not variants:
-        toolchain = chosen or find_toolchain()
-        # No build system would find the zig that pip installed.
-        chosen = toolchain if toolchain.name == "zig" else chosen
-        variants, held = _matrix(toolchain, settings.no_docs), dead_code_removal(toolchain)
-        if not settings.no_docs:
-            notes.append(
-                "To measure doc strings too, set no_docs in [experiment] to the macro that "
-                "compiles them out."
-            )
-
-    if held.compile or any(variant.flags.compile for variant in variants):
-        held = _optimisation(project, chosen) + held
-    built, parent = [], out.resolve() / "variants"
-    if not parent.exists():
-        write_atomically(parent / ".gitignore", b"*\n")
-    set_anywhere = sum((variant.flags for variant in variants), held)
-    for number, variant in enumerate(variants, 1):
-        step = f"[{number}/{len(variants)}] "
-        own = _with_variant(project, variant, chosen, held, set_anywhere)
-        built.append(_build(own, variant, run, parent, step, progress))
+    likely = chosen or replace(_likely_toolchain(), link_flags=())
+    # No build system would find the zig that pip installed.
+    chosen = likely if likely.name == "zig" and not settings.variants else chosen
+    builds = _Builds(project, settings, chosen, run, make_out(out), progress)
+    variants = _variants(project, settings, likely)
+    try:
+        built = builds.all(variants, is_a_guess=True)
+    except _OtherToolchainError as error:
+        progress("the build uses another kind of compiler: starting again with its flags")
+        variants = error.variants
+        built = builds.all(variants, is_a_guess=False)
+    notes = []
+    if not (settings.variants or settings.no_docs):
+        notes.append(
+            "To measure doc strings too, set no_docs in [experiment] to the macro that compiles "
+            "them out."
+        )
     if reused := built[0].reused:
         notes.append(
             f"Copied and not rebuilt, so the same in every variant: {', '.join(reused[:5])}"
@@ -80,7 +107,7 @@ def build_own_project(
     return Plan(
         built[0].artifacts[0].name,
         toolchain_text(chosen) if chosen else "",
-        flag_text(held),
+        flag_text(variants.held),
         tuple(built),
         options,
         matrix=not settings.variants,
@@ -89,118 +116,161 @@ def build_own_project(
     )
 
 
-def _matrix(toolchain: Toolchain, macro: str | None) -> tuple[VariantSettings, ...]:
-    return tuple(
+def _likely_toolchain() -> Toolchain:
+    """A build system may find a compiler that is not on PATH, as CMake does Visual Studio's."""
+    with suppress(BinheftError):
+        return find_toolchain()
+    if sys.platform == "win32":
+        return Toolchain(Format.PE, Compiler.MSVC, Linker.LINK)
+    return Toolchain(Format.ELF, Compiler.GCC, Linker.BFD)
+
+
+def _variants(project: Project, settings: Settings, toolchain: Toolchain) -> _Variants:
+    macro = Flags((f"-D{settings.no_docs}",))
+    matrix = tuple(
         VariantSettings(
-            name, data_elimination(toolchain, gc_data) + Flags((f"-D{macro}",) if no_docs else ())
+            name, data_elimination(toolchain, gc_data) + (macro if no_docs else Flags())
         )
         for name, (gc_data, no_docs) in MATRIX.items()
-        if macro or not no_docs
+        if settings.no_docs or not no_docs
     )
-
-
-def _optimisation(project: Project, toolchain: Toolchain | None) -> Flags:
-    """Setting CFLAGS takes away the -O2 that configure and `CFLAGS ?=` would default to."""
-    microsoft = toolchain.microsoft if toolchain else sys.platform == "win32"
+    each = settings.variants or matrix
+    # Setting CFLAGS takes away the -O2 that configure and `CFLAGS ?=` would default to.
     given = any(name in os.environ or name in project.environment for name in _COMPILE_VARIABLES)
-    return Flags(() if microsoft or given else ("-O2",))
+    is_lost = any(own.flags.compile for own in each) and not (toolchain.microsoft or given)
+    held = Flags() if settings.variants else dead_code_removal(toolchain)
+    return _Variants(each, held, Flags(("-O2",) * is_lost))
 
 
-def _with_variant(
-    project: Project,
-    variant: VariantSettings,
-    toolchain: Toolchain | None,
-    held: Flags,
-    set_anywhere: Flags,
-) -> Project:
-    environment = {}
-    if toolchain:
-        join = " ".join if sys.platform == "win32" else shlex.join
-        environment = {"CC": join(toolchain.cc), "CXX": join(toolchain.cxx)}
-        environment["AR"] = join(toolchain.archiver)
-    environment |= {**project.environment, **variant.environment}
-    environment["BINHEFT_VARIANT"] = for_system(variant.name)
-    flags = held + variant.flags
-    # A variable set for one variant is set for all, or only the others would keep its default.
-    added = dict.fromkeys(_COMPILE_VARIABLES, flags.compile) if set_anywhere.compile else {}
-    added |= {"LDFLAGS": flags.link} if set_anywhere.link else {}
-    for name, words in added.items():
-        earlier = environment.get(name, os.environ.get(name, ""))
-        environment[name] = " ".join((earlier, *words)).strip()
-    return replace(project, command=variant.command or project.command, environment=environment)
+@dataclass(frozen=True)
+class _Builds:
+    project: Project
+    settings: Settings
+    toolchain: Toolchain | None
+    """The one that the user asked for."""
+    run: tuple[str, ...]
+    out: Path
+    progress: Progress
+
+    def all(self, variants: _Variants, is_a_guess: bool) -> list[Built]:
+        built = []
+        for number, variant in enumerate(variants.each, 1):
+            project = self._with_variant(variant, variants)
+            folder = own_folder(self.out / "variants" / _folder_name(project, variant.name))
+            step = f"[{number}/{len(variants.each)}] "
+            try:
+                built.append(self._build(project, variant, variants.held, folder, step))
+            except BinheftError:
+                # Even CMake's first trial of the compiler may have failed on our flags.
+                tried = watch(project, folder / "watch", folder / "build")
+                self._require_fit(variants, tried.everything(folder / "build.log"), is_a_guess)
+                raise
+            self._require_fit(variants, built[-1].commands, is_a_guess)
+            is_a_guess = False
+        return built
+
+    def _require_fit(
+        self, variants: _Variants, ran: Iterable[Invocation], is_a_guess: bool
+    ) -> None:
+        used = toolchain_used([c for c in ran if c.tool != Tool.RUSTC]) if is_a_guess else None
+        if used and self.toolchain and used.format == self.toolchain.format:
+            used = self.toolchain if used.microsoft == self.toolchain.microsoft else used
+        if used and (fitting := _variants(self.project, self.settings, used)) != variants:
+            raise _OtherToolchainError(fitting)
+
+    def _with_variant(self, variant: VariantSettings, variants: _Variants) -> Project:
+        environment = toolchain_variables(self.toolchain) if self.toolchain else {}
+        environment |= {**self.project.environment, **variant.environment}
+        environment["BINHEFT_VARIANT"] = for_system(variant.name)
+        shared = variants.usual + variants.held
+        flags, anywhere = shared + variant.flags, sum((own.flags for own in variants.each), shared)
+        # A variable set for one variant is set for all, or only the others would keep its default.
+        added = dict.fromkeys(_COMPILE_VARIABLES, flags.compile) if anywhere.compile else {}
+        added |= {"LDFLAGS": flags.link} if anywhere.link else {}
+        for name, words in added.items():
+            earlier = environment.get(name, os.environ.get(name, ""))
+            environment[name] = " ".join((earlier, *words)).strip()
+        command = variant.command or self.project.command
+        return replace(self.project, command=command, environment=environment)
+
+    def _build(
+        self, project: Project, variant: VariantSettings, held: Flags, folder: Path, step: str
+    ) -> Built:
+        build, log = folder / "build", folder / "build.log"
+        # Plain make would keep objects that an edit to a header or to the Makefile has outdated.
+        if not _has_build_tree(folder):
+            remove_tree(folder)
+        (own_folder(folder) / log.name).write_bytes(b"")
+        typed = held + variant.flags
+        flags = Flags(*(tuple(split_line(" ".join(own))) for own in (typed.compile, typed.link)))
+
+        def make(project: Project) -> tuple[list[Path], list[Invocation]]:
+            watched = watch(project, folder / "watch", build, last_word=flags)
+            made = build_project(
+                watched.project,
+                what=f"building {variant.name}",
+                build=build,
+                log=log,
+                progress=lambda text: self.progress(step + text),
+            )
+            return made, watched.commands(log)
+
+        wanted = expanded(project, project.artifacts, build)
+        is_apart = all(Path(own).is_relative_to(build) for own in wanted)
+        artifacts, commands = make(project) if is_apart else ([], [])
+        if not artifacts or _shares_objects(project, build):
+            # The build writes among its sources, where a variant would find another's files.
+            stale = [
+                path for own in project.artifacts for path in matching_files(project, own, build)
+            ]
+            sources = list_sources(project.root, [*(self.out / name for name in REPORTS), *stale])
+            for note in sources.notes:
+                self.progress(note)
+            if artifacts:
+                remove_tree(folder / "watch")
+            project = replace(project, root=copy_sources(sources, folder / "source"))
+            artifacts, commands = make(project)
+        for path in artifacts:
+            if not path.resolve().is_relative_to(folder):
+                raise BinheftError(
+                    f"{path}: every variant would write this same file; build it under "
+                    "$BINHEFT_BUILD"
+                )
+        objects = [path for path in artifacts[1:] if path.suffix.lower() in OBJECT_SUFFIXES]
+        archives = [path for path in artifacts[1:] if not is_linked(path) and path not in objects]
+        subject = Subject(
+            variant.name,
+            command=run_words(project, self.run, build),
+            directory=project.root,
+            environment=project_environment(project, build),
+        )
+        settings = [f"{name}={value}" for name, value in variant.environment.items()]
+        commands = [own for own in commands if own.tool != Tool.RUSTC]
+        return Built(
+            variant.name,
+            " ".join([*settings, flag_text(variant.flags)]).strip(),
+            tuple(artifacts),
+            (*objects, *archives) if objects else (),
+            subject if self.run else None,
+            tuple(reused_libraries(folder / "source")),
+            tuple(commands),
+            tuple(misses(flags, commands)),
+        )
 
 
 def _folder_name(project: Project, name: str) -> str:
     """New for each way of building, since CMake and make would keep what the old flags made.
     All are of one length, as paths end up in binaries and on the heap."""
-    variables = {**os.environ, **project_environment(project, project.root)}
-    named = {*_REMEMBERED, *project.environment, *re.findall(r"[$%]\{?(\w+)", str(project.command))}
-    recipe = (project.root, project.command, [(key, variables.get(key)) for key in sorted(named)])
-    readable = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:16]
-    return f"{readable}-{hashlib.sha256(ascii(recipe).encode()).hexdigest()}"[:_FOLDER_NAME_LENGTH]
-
-
-def _build(
-    project: Project,
-    variant: VariantSettings,
-    run: tuple[str, ...],
-    parent: Path,
-    step: str,
-    progress: Progress,
-) -> Built:
-    folder = parent / _folder_name(project, variant.name)
-    build, log = folder / "build", folder / "build.log"
-    # Plain make would keep objects that an edit to a header or to the Makefile has outdated.
-    if not _has_build_tree(folder):
-        remove_tree(folder)
-    log.unlink(missing_ok=True)
-    make = partial(
-        build_project,
-        what=f"building {variant.name}",
-        build=build,
-        log=log,
-        progress=lambda text: progress(step + text),
-    )
-    wanted = expanded(project, project.artifacts, build)
-    artifacts = make(project) if all(Path(own).is_relative_to(build) for own in wanted) else []
-    if not artifacts or _shares_objects(project, build, parent):
-        # The build writes among its sources, where each variant would find the last one's files.
-        stale = [path for own in project.artifacts for path in matching_files(project, own, build)]
-        reports = parent.parent.glob("report.*")
-        root = copy_sources(project.root, folder / "source", [parent, *reports, *stale])
-        project = replace(project, root=root)
-        artifacts = make(project)
-    for path in artifacts:
-        if not path.resolve().is_relative_to(folder):
-            raise BinheftError(
-                f"{path}: every variant would write this same file; build it under $BINHEFT_BUILD"
-            )
-
-    objects = [path for path in artifacts[1:] if path.suffix.lower() in OBJECT_SUFFIXES]
-    archives = [path for path in artifacts[1:] if not is_linked(path) and path not in objects]
-    subject = Subject(
-        variant.name,
-        command=expanded(project, run, build),
-        directory=project.root,
-        environment=project_environment(project, build),
-    )
-    settings = [f"{name}={value}" for name, value in variant.environment.items()]
-    return Built(
-        variant.name,
-        " ".join([*settings, flag_text(variant.flags)]).strip(),
-        tuple(artifacts),
-        (*objects, *archives) if objects else (),
-        subject if run else None,
-        tuple(reused_libraries(folder / "source")),
-    )
+    readable = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:15]
+    return f"{readable}-{fingerprint(project, sys.executable) * 3}"[:_FOLDER_NAME_LENGTH]
 
 
 def _has_build_tree(folder: Path) -> bool:
     return any(any(folder.rglob(mark)) for mark in BUILD_TREE_MARKS)
 
 
-def _shares_objects(project: Project, build: Path, variants: Path) -> bool:
+def _shares_objects(project: Project, build: Path) -> bool:
     """As after `make && cp app $BINHEFT_BUILD`, which compiles only for the first variant."""
     if _has_build_tree(build) or holds_objects(build):
         return False
-    return holds_objects(project.root, skipped=variants)
+    return holds_objects(project.root)

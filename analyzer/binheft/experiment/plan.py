@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from binheft.build.invocations import Invocation, Miss, optimisation_levels
 from binheft.levers.toolchain import Flags, Toolchain
 from binheft.model.experiment import BASELINE, BOTH, GC_DATA, NO_DOCS
 from binheft.model.memory import MemoryOptions, Subject
@@ -27,6 +28,13 @@ class Built:
     subject: Subject | None
     reused: tuple[str, ...] = ()
     """Libraries that lay among the sources, and were not built with its flags."""
+    commands: tuple[Invocation, ...] = ()
+    """Those that a project's own build was seen to run."""
+    misses: tuple[Miss, ...] = ()
+
+    @property
+    def optimisation(self) -> str:
+        return ", ".join(optimisation_levels(self.commands))
 
 
 @dataclass(frozen=True)

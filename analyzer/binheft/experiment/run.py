@@ -1,12 +1,14 @@
 """Building an experiment's variants, measuring them, and comparing each with the first."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from binheft.build.commands import Progress, silent
+from binheft.build.out import make_out, require_out
 from binheft.build.toolchains import find_toolchain
 from binheft.config import Config, find_config
-from binheft.experiment.caveats import caveats
+from binheft.experiment.caveats import caveats, run_caveats
 from binheft.experiment.included import build_included, scenario_named
 from binheft.experiment.own_project import build_own_project
 from binheft.experiment.plan import Built, Plan
@@ -15,10 +17,11 @@ from binheft.experiment.sizes import (
     changed_families,
     changed_owners,
     largest_place,
+    lost_exports,
     measure_size,
 )
 from binheft.insights.savings import find_savings
-from binheft.insights.strings import compare_strings
+from binheft.insights.strings import compare_strings, list_strings
 from binheft.memory.comparison import compare_measurements
 from binheft.memory.measure import measure
 from binheft.model.errors import BinheftError
@@ -32,6 +35,7 @@ from binheft.model.experiment import (
     Variant,
 )
 from binheft.model.memory import MAX_RUNS, Measurement
+from binheft.model.strings import StringsResult
 
 
 def run_experiment(
@@ -47,8 +51,7 @@ def run_experiment(
     """Build under `out` and measure. `progress` hears of each step, `detail` of each run."""
     if runs is not None and not 1 <= runs <= MAX_RUNS:
         raise BinheftError(f"--runs must be from 1 to {MAX_RUNS}, not {runs}")
-    if out.exists() and not out.is_dir():
-        raise BinheftError(f"{out}: is a file; --out takes a folder")
+    require_out(out)
     if scenario is not None and config_path:
         raise BinheftError("the scenarios are in the included runtime; drop --scenario or --config")
     scenario = None if scenario is None else scenario_named(scenario)
@@ -56,7 +59,7 @@ def run_experiment(
     if config:
         plan = build_own_project(config, toolchain, target, out, progress)
     else:
-        plan = build_included(find_toolchain(toolchain, target), scenario, out, progress)
+        plan = build_included(find_toolchain(toolchain, target), scenario, make_out(out), progress)
     if runs:
         plan = replace(plan, options=replace(plan.options, runs=runs))
     return _measure(plan, progress, detail)
@@ -74,7 +77,14 @@ def _measure(plan: Plan, progress: Progress, detail: Progress) -> Experiment:
     progress("measuring sizes")
     sizes = [measure_size(built) for built in plan.variants]
     variants = [
-        Variant(built.name, built.flags, sized.artifacts, sized.exports, ran, _checksum(ran))
+        Variant(
+            built.name,
+            built.flags,
+            sized.artifacts,
+            len(sized.exports.names) if sized.exports else None,
+            ran,
+            built.optimisation,
+        )
         for built, sized, ran in zip(
             plan.variants, sizes, _run(plan, progress, detail), strict=True
         )
@@ -92,12 +102,14 @@ def _measure(plan: Plan, progress: Progress, detail: Progress) -> Experiment:
         plan.matrix,
         plan.change,
         plan.focus,
+        included=not plan.own_build,
     )
     if plan.matrix:
         progress("comparing with what the baseline predicts")
         experiment = _with_insights(experiment, plan.variants, sizes[0])
-    notes = [*caveats(experiment, sizes[0]), *sizes[0].notes, *plan.notes]
-    return replace(experiment, notes=tuple(dict.fromkeys(notes)))
+    notes = [*caveats(experiment, sizes[0], plan.variants), *sizes[0].notes, *plan.notes]
+    of_runs = tuple(dict.fromkeys(run_caveats(experiment)))
+    return replace(experiment, notes=tuple(dict.fromkeys(notes)), run_notes=of_runs)
 
 
 def _toolchain(plan: Plan, recorded: str) -> str:
@@ -115,18 +127,13 @@ def _run(plan: Plan, progress: Progress, detail: Progress) -> list[Measurement]:
     return measure(subjects, replace(plan.options, by="module"), detail)
 
 
-def _checksum(measurement: Measurement) -> str | None:
-    lines = [line.strip() for line in measurement.output.splitlines() if "checksum" in line.lower()]
-    return "; ".join(lines) or None
-
-
 def _effect(
     baseline: Variant, variant: Variant, before: Sized, after: Sized, matrix: bool
 ) -> Effect:
     ran = not (baseline.measurement.not_run or variant.measurement.not_run)
     memory = compare_measurements(baseline.measurement, variant.measurement) if ran else None
     own = {each.path.resolve().name for each in (*baseline.artifacts, *variant.artifacts)}
-    rows = memory.rows if memory else ()
+    rows, lost = memory.rows if memory else (), lost_exports(before, after)
     return Effect(
         variant.name,
         {name: total - baseline.totals[name] for name, total in variant.totals.items()},
@@ -136,6 +143,9 @@ def _effect(
         memory,
         # Linux maps a file's pages in aligned runs, so moving libc changes how many it maps.
         sum(row.clean for row in rows if row.name not in own and row.file == 0),
+        lambda: changed_owners(before, after, loaded=False).breakdown(),
+        lost,
+        exports_nothing=bool(lost and before.exports and len(lost) == len(before.exports.api)),
     )
 
 
@@ -152,7 +162,7 @@ def _with_insights(experiment: Experiment, built: tuple[Built, ...], baseline: S
         asked.append(("doc-strings", "linked file", saved[BOTH] - saved[GC_DATA]))
         linked = {variant.name: variant.artifacts[0] for variant in built}
         doc_strings = compare_strings(library, linked[NO_DOCS], docs=True)
-        docs_left = compare_strings(library, linked[BOTH], docs=True).total("survived")
+        docs_left = _survivors(doc_strings, linked[BOTH])
     predictions = tuple(
         Prediction(
             kind,
@@ -167,3 +177,10 @@ def _with_insights(experiment: Experiment, built: tuple[Built, ...], baseline: S
     return replace(
         experiment, predictions=predictions, doc_strings=doc_strings, docs_left=docs_left
     )
+
+
+def _survivors(baseline: StringsResult, variant: Path) -> int:
+    """The bytes of the baseline's doc strings that the variant has too."""
+    old = Counter((row.text, row.size) for row in baseline.rows if row.status != "added")
+    new = Counter((row.text, row.size) for row in list_strings(variant, docs=True).rows)
+    return sum(size * count for (_, size), count in (old & new).items())

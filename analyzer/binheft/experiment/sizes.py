@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
+from binheft.build.exports import Exports, read_exports
 from binheft.build.products import read_product
+from binheft.build.project import is_shared
 from binheft.experiment.plan import Built
-from binheft.formats.binary import open_binary, reading
 from binheft.ledger.analysis import read_ledger
 from binheft.ledger.comparison import compare_ledgers
 from binheft.ledger.views import size_result
 from binheft.model.experiment import Artifact, FamilyChange, Place
 from binheft.model.ledger import GLOBAL_DATA, Ledger
-from binheft.model.size import Companions, Comparison, Query, SizeRow
-from binheft.model.symbols import SymbolFlag
+from binheft.model.size import Companions, Comparison, Needs, Query, SizeRow
 
 _LOADED = ("code", *GLOBAL_DATA, "unwind", "linking")
 _ROWS = 5
@@ -23,7 +23,7 @@ class Sized:
     """Of the first artifact."""
     companions: Companions
     artifacts: tuple[Artifact, ...]
-    exports: int | None
+    exports: Exports | None
     libraries: frozenset[str]
     """The static libraries known to be in it."""
     notes: tuple[str, ...]
@@ -32,17 +32,22 @@ class Sized:
 def measure_size(built: Built) -> Sized:
     linked = built.artifacts[0]
     ledger, companions, notes = read_product(linked)
-    shares = {row.name: row.vm for row in _rows(ledger, "library")}
+    libraries = _rows(ledger, "library")
+    shares = {row.name: row.vm for row in libraries}
     others = (
-        Artifact(path, read_ledger(path, views=("section",)).totals(), shares.get(path.name))
+        Artifact(
+            path,
+            read_ledger(path, Companions(), Needs(("section",))).totals(),
+            shares.get(path.name),
+        )
         for path in built.artifacts[1:]
     )
     return Sized(
         ledger,
         companions,
         (Artifact(linked, ledger.totals()), *others),
-        _count_exports(built),
-        frozenset(name for name in shares if not name.startswith("[")),
+        read_exports(linked),
+        frozenset(row.name for row in libraries if row.owner.named),
         notes,
     )
 
@@ -51,22 +56,19 @@ def _rows(ledger: Ledger, view: str) -> tuple[SizeRow, ...]:
     return size_result(ledger, Query(by=(view,), only=_LOADED, top=0)).rows
 
 
-def _count_exports(built: Built) -> int | None:
-    image = open_binary(built.artifacts[0], None).images[0]
-    if not image.linked:
-        return None
-    with reading(built.artifacts[0]):
-        symbols = image.symbols
-    exported = symbols.has(SymbolFlag.EXPORTED) & (symbols.position >= 0)
-    return len(symbols.name.take(exported).unique()[1])
+def lost_exports(before: Sized, after: Sized) -> tuple[str, ...]:
+    """Of a library's API."""
+    if not (before.exports and after.exports and is_shared(before.artifacts[0].path)):
+        return ()
+    return tuple(sorted(before.exports.api - after.exports.names))
 
 
 def _places(before: Sized, after: Sized) -> tuple[str, ...]:
     return ("section", "library") if before.libraries or after.libraries else ("section",)
 
 
-def changed_owners(before: Sized, after: Sized) -> Comparison:
-    query = Query(by=(*_places(before, after), "symbol"), only=_LOADED, top=_ROWS)
+def changed_owners(before: Sized, after: Sized, loaded: bool = True) -> Comparison:
+    query = Query(by=(*_places(before, after), "symbol"), only=_LOADED * loaded, top=_ROWS)
     return compare_ledgers(before.ledger, after.ledger, query)
 
 

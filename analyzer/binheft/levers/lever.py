@@ -47,7 +47,7 @@ class Sign(Enum):
     """Every linked file has one."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lever:
     name: str
     title: str

@@ -26,8 +26,8 @@ _ELF, _UNIX = (Format.ELF,), (Format.ELF, Format.MACHO)
 def _for(
     tools: tuple[Tool, ...], compile: str = "", link: str = "", cxx: str = "", profile: str = ""
 ) -> dict[Tool, Flags]:
-    words = (tuple(text.split()) for text in (compile, link, cxx))
-    return dict.fromkeys(tools, Flags(*words, profile=tuple(filter(None, profile.split(", ")))))
+    parts = (compile.split(), link.split(), cxx.split(), profile.split(", ") if profile else [])
+    return dict.fromkeys(tools, Flags(*map(tuple, parts)))
 
 
 # fmt: off
@@ -140,7 +140,7 @@ PACK_RELOCATIONS = Lever(
 SEGMENT_PADDING = Lever(
     "segment-padding", "Let code and read-only data share pages", Sign.LAYOUT, 1.0,
     linkers=_for(_BFD + _MOLD, link="-Wl,-z,noseparate-code")
-    | _for(_LLD, link="-Wl,--no-rosegment"),
+    | _for(_GOLD + _LLD, link="-Wl,--no-rosegment"),
     formats=_ELF,
     risk=Risk.HARDENING,
     price="Read-only data becomes executable.",

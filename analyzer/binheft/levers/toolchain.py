@@ -104,4 +104,6 @@ class Toolchain:
 
 def choosing(linker: Linker) -> Flags:
     """What makes a compiler run this linker."""
-    return Flags(link=(f"-fuse-ld={Linker.LLD if linker == Linker.LD64_LLD else linker}",))
+    name = Linker.LLD if linker == Linker.LD64_LLD else linker
+    # Unlike the others, gold makes read-only data executable unless it is told not to.
+    return Flags(link=(f"-fuse-ld={name}", *["-Wl,--rosegment"] * (linker == Linker.GOLD)))

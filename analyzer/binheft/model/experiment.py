@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from binheft.model.memory import SMALLEST_RESIDENT_CHANGE, Measurement, MemoryComparison
-from binheft.model.size import Comparison, SizeRow
+from binheft.model.size import Breakdown, Comparison, SizeRow
 from binheft.model.strings import StringsResult
 
 BASELINE, GC_DATA, NO_DOCS, BOTH = "baseline", "gc-data", "no-docs", "both"
 _MORE_THAN_PADDING = 1024
+
+
+def checksum_of(measurement: Measurement) -> str | None:
+    """The lines of its output that have that word."""
+    lines = [line.strip() for line in measurement.output.splitlines() if "checksum" in line.lower()]
+    return "; ".join(lines) or None
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,12 @@ class Variant:
     """The linked file first."""
     exports: int | None
     measurement: Measurement
-    checksum: str | None
-    """The lines of its output that have that word."""
+    optimisation: str = ""
+    """The levels that its compilers were seen to run at."""
+
+    @property
+    def checksum(self) -> str | None:
+        return checksum_of(self.measurement)
 
     @property
     def totals(self) -> dict[str, int]:
@@ -82,6 +93,12 @@ class Effect:
     memory: MemoryComparison | None
     shifted: int
     """The part of its change in RSS that is clean pages of libraries which did not change."""
+    breakdown: Callable[[], Breakdown] = field(compare=False)
+    """Of the whole file."""
+    lost_exports: tuple[str, ...] = ()
+    """Those of the first variant's API that it lacks."""
+    exports_nothing: bool = False
+    """It lacks all of them, and so is small because it is of no use."""
 
     @property
     def rss_is_biased(self) -> bool:
@@ -121,6 +138,10 @@ class Experiment:
     docs_left: int = 0
     """The bytes of doc strings that even BOTH has."""
     notes: tuple[str, ...] = ()
+    run_notes: tuple[str, ...] = ()
+    """On the figures of the runs."""
+    included: bool = False
+    """It is of the included runtime."""
 
     def effect(self, name: str) -> Effect | None:
         return next((effect for effect in self.effects if effect.name == name), None)

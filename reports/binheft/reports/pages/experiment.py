@@ -38,12 +38,13 @@ _RSS = ("peak_rss", "rss", "pss")
 _TOP = 5
 
 
-def experiment_page(experiment: Experiment) -> Document:
+def experiment_page(experiment: Experiment, brief: bool = False) -> Document:
+    """`brief` is for a terminal, where the included runtime shows only its main table."""
     first, last = experiment.variants[0], experiment.effects[-1]
     blocks: list[Block] = [
         _highlights(experiment),
         *_charts(experiment),
-        explorer(f"Explore {last.name} against {first.name}", last.owners.breakdown),
+        explorer(f"Explore {last.name} against {first.name}", last.breakdown),
         _size_table(experiment),
         *_memory_table(experiment),
     ]
@@ -53,13 +54,22 @@ def experiment_page(experiment: Experiment) -> Document:
         blocks.append(_prediction_table(experiment))
     if experiment.doc_strings:
         blocks += survivor_blocks(experiment.doc_strings, _TOP)
+    blocks.append(_method(experiment))
+    notes = (*experiment.notes, *experiment.run_notes)
+    if (
+        brief
+        and experiment.included
+        and experiment.matrix
+        and experiment.checksums_agree is not False
+    ):
+        blocks, notes = [_size_table(experiment)], experiment.notes
     return Document(
         f"Experiment on {experiment.subject}",
         headline(experiment),
-        [*blocks, _method(experiment)],
+        blocks,
         experiment_data(experiment),
         experiment_records(experiment),
-        experiment.notes,
+        notes,
         verdict="fail" if experiment.checksums_agree is False else None,
     )
 
@@ -257,8 +267,13 @@ def _prediction_table(experiment: Experiment) -> Table:
 
 
 def _method(experiment: Experiment) -> Facts:
-    items = [("Toolchain", experiment.toolchain), ("Every variant", experiment.held)]
-    items += [(variant.name, variant.flags) for variant in experiment.variants]
+    levels = {variant.optimisation for variant in experiment.variants}
+    shared = levels.pop() if len(levels) == 1 else None
+    held = f"{shared or ''} {experiment.held}".strip()
+    items = [("Toolchain", experiment.toolchain), ("Every variant", held)]
+    for variant in experiment.variants:
+        level = f"(compiled at {variant.optimisation})" * bool(variant.optimisation and not shared)
+        items.append((variant.name, f"{variant.flags} {level}".strip()))
     if experiment.checksums_agree:
         checksum = next(variant.checksum for variant in experiment.variants if variant.checksum)
         items.append(("All print", checksum))

@@ -36,6 +36,7 @@ def _variant(variant: Variant) -> dict[str, Any]:
     return {
         "name": variant.name,
         "flags": variant.flags,
+        "optimisation": variant.optimisation or None,
         "artifacts": [_artifact(artifact) for artifact in variant.artifacts],
         "exports": variant.exports,
         "metrics": metrics_json(variant.measurement.metrics),
@@ -54,6 +55,7 @@ def _effect(effect: Effect) -> dict[str, Any]:
     return {
         "name": effect.name,
         "totals": effect.totals,
+        "lost_exports": list(effect.lost_exports),
         "place": asdict(effect.place) if effect.place else None,
         "metrics": changes_json(effect.memory.changes) if effect.memory else {},
     }

@@ -13,16 +13,19 @@ def headline(experiment: Experiment) -> str:
     if experiment.checksums_agree is False:
         return "The variants print different checksums, so they do not compute the same thing."
     if not experiment.matrix:
-        effect = max(experiment.effects, key=lambda effect: abs(effect.totals["file"]))
+        useless = [effect.name for effect in experiment.effects if effect.exports_nothing]
+        warning = f"With {_listed(useless)} it exports none of its API." if useless else ""
+        useful = [effect for effect in experiment.effects if not effect.exports_nothing]
+        if not useful:
+            return warning
+        effect = max(useful, key=lambda effect: abs(effect.totals["file"]))
         subject = experiment.change or f"Against {experiment.variants[0].name}, {effect.name}"
-        return f"{subject} {_changes(experiment, effect)}."
+        return f"{subject} {_changes(experiment, effect)}. {warning}".strip()
     data, docs = experiment.effect(GC_DATA), experiment.effect(NO_DOCS)
     sentences = [f"Data elimination {_saving(data)}{_place(data)}"] if data else []
     if experiment.missed:
-        sentences[0] += (
-            f", though the baseline seems to have {format_size(experiment.missed)} that is "
-            "unreferenced, so the flags may not have reached the compiler"
-        )
+        missed = format_size(experiment.missed)
+        sentences[0] += f", though the baseline seems to have {missed} that is unreferenced"
     if docs:
         sentences.append(f"Compiling out doc strings {_saving(docs)}{_private(docs)}")
     if experiment.doc_strings and (left := experiment.doc_strings.total("survived")):
