@@ -1,0 +1,1 @@
+"""Making a library or program smaller by real builds, and handing back the recipe."""

@@ -1,0 +1,80 @@
+"""Some levers and a linker, and the flags that they come to."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from binheft.levers.lever import MACRO, Lever
+from binheft.levers.table import LTO, OTHER_LINKER
+from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain, choosing
+from binheft.shrink.probe import Probe
+
+
+@dataclass(frozen=True)
+class Choice:
+    levers: tuple[Lever, ...]
+    linker: Linker
+    flags: Flags
+
+
+@dataclass(frozen=True)
+class Chooser:
+    toolchain: Toolchain
+    probe: Probe
+    macro: str
+    links: bool
+    """False for a static library."""
+
+    def own_flags(self, lever: Lever, linker: Linker) -> Flags | None:
+        flags = lever.flags(replace(self.toolchain, linker=linker))
+        if flags is None:
+            return None
+        flags = flags.replacing(MACRO, self.macro)
+        return flags if self.links else replace(flags, link=())
+
+    def linker_flags(self, linker: Linker) -> Flags:
+        return Flags() if linker == self.toolchain.linker else choosing(linker)
+
+    @property
+    def linkers(self) -> tuple[Linker, ...]:
+        """The build's own first. zig has one linker, whatever it is told."""
+        own = self.toolchain
+        can_choose = self.links and own.cxx and own.name != "zig"
+        others = own.other_linkers if can_choose else ()
+        return (own.linker, *(new for new in others if not self.probe.refusal(choosing(new))))
+
+    def refusal(self, lever: Lever, linker: Linker) -> str:
+        """Why this lever cannot be had with this linker, or nothing."""
+        flags = self.own_flags(lever, linker)
+        if flags is None:
+            return f"{linker} has no flag for it"
+        return self.probe.refusal(self.linker_flags(linker) + flags)
+
+    def choice(self, levers: Sequence[Lever], linker: Linker) -> Choice:
+        """A lever that this linker lacks keeps only its compile flags, so that a relink will do."""
+        flags = self.linker_flags(linker)
+        for lever in levers:
+            if self.refusal(lever, linker):
+                flags += lever.compilers.get(self.toolchain.compiler, Flags())
+            else:
+                flags += self.own_flags(lever, linker) or Flags()
+        if LTO in levers and self.toolchain.compiler in (Compiler.GCC, Compiler.CLANG):
+            # The code is made in the link, which must be told how.
+            making = (
+                w for w in flags.compile if re.match(r"-O|-f\w+-sections|-fno-(pie|plt|as|un)", w)
+            )
+            flags += Flags(link=tuple(making))
+        return Choice(tuple(levers), linker, flags.distinct())
+
+    def ways(self, base: Choice, new: Sequence[Lever]) -> list[Choice]:
+        """With the same linker if that can be, or else with each other that can."""
+        needed = [*new, *(lever for lever in base.levers if not lever.linkers)]
+
+        def will_do(linker: Linker) -> bool:
+            return not any(self.refusal(lever, linker) for lever in needed)
+
+        if OTHER_LINKER not in new and will_do(base.linker):
+            linkers = [base.linker]
+        else:
+            linkers = [other for other in self.linkers if other != base.linker and will_do(other)]
+        return [self.choice((*base.levers, *new), linker) for linker in linkers]
