@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": "show what changed between two binaries or git revisions",
     "strings": "list string literals, and the doc strings that survived a change",
     "savings": "list what could be removed, and how",
+    "shrink": "make a library or program smaller by real builds, and prove it",
     "why": "show the chain of references that keeps a symbol",
     "memory": "measure a program's or library's memory and time",
     "used": "show which functions a workload runs, and order them to cut memory",
