@@ -57,13 +57,15 @@ class GoTable:
 def go_table(image: Image) -> GoTable:
     """With only the functions that the symbol table does not name."""
     with image.reading_part(SOURCE):
-        if image.linked and _is_go(image):
+        if is_go(image):
             return _find(image)
     return GoTable()
 
 
-def _is_go(image: Image) -> bool:
+def is_go(image: Image) -> bool:
     """A PE has no section of Go's own, but its code starts with the build id."""
+    if not image.linked:
+        return False
     code = np.flatnonzero(image.sections.of_class(Class.CODE))[:1]
     return bool(image.sections.name.equals(*_GO_SECTIONS).any()) or any(
         image.contents(row)[: len(_BUILD_ID)].tobytes() == _BUILD_ID for row in code

@@ -61,6 +61,17 @@ def read_firmware(loading: Loading, headers: SectionHeaders) -> Firmware | None:
     return Firmware(_placements(loading, headers)) if bare else None
 
 
+def unallocated_note(headers: SectionHeaders) -> list[str]:
+    """Scripts mark a stack as COPY, or .bss as OVERLAY, and the linker then does not count it."""
+    named = headers.name.startswith(b".bss", b".stack", b".heap")
+    rows = np.flatnonzero(named & ~headers.has(elf.SHF_ALLOC) & (headers.size > 0))
+    listed = ", ".join(f"{headers.name.text(row)} ({headers.size[row]:,} B)" for row in rows[:4])
+    note = (
+        f"Not counted in RAM, here or by the linker, as the script does not allocate it: {listed}."
+    )
+    return [note] if listed else []
+
+
 def _placements(loading: Loading, headers: SectionHeaders) -> tuple[Placement, ...]:
     zeroed = headers.type == Type.NOBITS
     # .tbss only describes each thread's block.

@@ -19,8 +19,7 @@ _SHORTEST_TEXT = 8
 _FILLERS = (0x00, 0x0F, 0x1F, 0x80, 0x84, 0x90)
 
 
-def find_islands(image: Image, marks: Marks, in_ram: Bools) -> Islands:
-    """`in_ram` tells which sections hold variables rather than constants."""
+def find_islands(image: Image, marks: Marks) -> Islands:
     sections = image.sections
     mixed = sections.of_class(Class.CODE) & ~sections.has(SectionFlag.STUBS)
     mixed &= sections.file_size > 0
@@ -41,8 +40,17 @@ def find_islands(image: Image, marks: Marks, in_ram: Bools) -> Islands:
         data = Ranges.concat(data, gaps.take(_is_text(image, gaps)))
     data = _outside(code, _merged(data))
     size = np.minimum(data.size, sections.end[sections.index_of(data.position)] - data.position)
-    variables = in_ram[sections.index_of(data.position)]
+    variables = _holds_variables(image)[sections.index_of(data.position)]
     return Islands(data.position, size, np.where(variables, Class.DATA, Class.RODATA))
+
+
+def _holds_variables(image: Image) -> Bools:
+    """For each section. One in flash may be marked writable for a table that it has taken in."""
+    writable = image.sections.has(SectionFlag.WRITABLE)
+    if image.firmware:
+        in_ram = (placed.section.encode() for placed in image.firmware.placements if placed.in_ram)
+        writable &= image.sections.name.equals(*in_ram)
+    return writable
 
 
 def _code(marks: Marks, section_end: Ints) -> Ranges:

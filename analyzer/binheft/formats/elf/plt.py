@@ -25,8 +25,11 @@ def plt_symbols(image: Image) -> Symbols:
     bound = image.pointers.starting_at(found.target)
     symbol = bound.symbol.copy()
     # The relocation of an indirect function gives only the address of its resolver.
-    resolvers = np.flatnonzero(among(symbols.position, bound.target[(symbol < 0) & (bound.target >= 0)]))
+    resolvers = np.flatnonzero(
+        among(symbols.position, bound.target[(symbol < 0) & (bound.target >= 0)])
+    )
     by_place = References.between(symbols.position[resolvers], resolvers)
     symbol[symbol < 0] = by_place.starting_at(bound.target[symbol < 0]).target
-    known = symbol >= 0
+    # mold names its stubs itself.
+    known = (symbol >= 0) & ~among(start, symbols.position)
     return stub_symbols(symbols.name.take(symbol[known]), b"@plt", start[known], size[known])

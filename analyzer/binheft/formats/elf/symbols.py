@@ -86,6 +86,10 @@ class Entries:
     def is_local(self) -> Bools:
         return among(self.info >> 4, (_STB_LOCAL,))
 
+    def names(self, data: Bytes, headers: SectionHeaders) -> Names:
+        table = self.each(headers.link)
+        return elf.strings_in(data, headers.offset, headers.size, table, self.name_offset)
+
     def each(self, of_table: Ints) -> Ints:
         """A column of the section headers, repeated for each entry of each table."""
         return np.repeat(of_table[self.tables], self.counts)
@@ -182,9 +186,7 @@ def read_symbols(
 ) -> SymbolTable:
     data, sections, linked = image.data, image.sections, image.linked
     entries = read_entries(data, flavour, headers)
-    name = elf.strings_in(
-        data, headers.offset, headers.size, entries.each(headers.link), entries.name_offset
-    )
+    name = entries.names(data, headers)
     anchor = anchors(image, flavour, headers, entries, tls_address)
     shared = ~entries.is_local
     visible = among(entries.other & 3, (_STV_DEFAULT, _STV_PROTECTED))
