@@ -101,6 +101,10 @@ class Analysis:
         return image.pointers
 
     @cached_property
+    def _pointer_sources(self) -> Ints:
+        return self._pointers.source if self.image.linked else self.image.references.source
+
+    @cached_property
     def references(self) -> References:
         image = self.image
         scanned = [data_references(image)] if image.linked else []
@@ -114,7 +118,7 @@ class Analysis:
             layers, aliases = attribute(image, self.debug, self.symbols, self.references)
         release(image.data)
         if self.for_ledger_only:
-            _ = self._description, self._members, self.lacks_symbols
+            _ = self._description, self._members, self._pointer_sources
             islands = image.islands
             del self.references, self._pointers
             image.forget()
@@ -166,7 +170,7 @@ class Analysis:
     def _lacked_names(self) -> Lack:
         if self.lacks_symbols:
             return Lack.SYMBOLS | Lack.LOCAL_SYMBOLS
-        lost = has_lost_names(self.image, self.symbols, self.attribution)
+        lost = has_lost_names(self.image, self.symbols, self.attribution, self._pointer_sources)
         return Lack.LOCAL_SYMBOLS if lost else Lack.NOTHING
 
     @cached_property

@@ -3,14 +3,14 @@
 import numpy as np
 
 from binheft.ledger.layers import Attribution
-from binheft.model.arrays import among, sum_by
+from binheft.model.arrays import Bools, Ints, among, containing, sum_by
 from binheft.model.image import Image, Kind
 from binheft.model.ledger import Lack
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag, Symbols
 
-# Linkers leave veneers and odd fillers between functions, which never had a name.
-_LEAST_UNNAMED_CODE = 32
+# Below these, bytes that never had a name: veneers, odd fillers, the slack of an unwind record.
+_LEAST_FUNCTION, _LEAST_CODE, _LEAST_VARIABLE = 16, 32, 64
 
 
 def lacks_of_file(image: Image) -> Lack:
@@ -24,23 +24,45 @@ def lacks_of_file(image: Image) -> Lack:
     return Lack(sum(lack.value for lack, holds in found.items() if holds))
 
 
-def has_lost_names(image: Image, symbols: Symbols, ranges: Attribution) -> bool:
-    """Some function or variable has no symbol, though the file is not wholly stripped."""
-    sections = image.sections
-    rows = np.flatnonzero(among(ranges.kind, (Kind.FUNCTION, Kind.UNNAMED, Kind.CONSTANT)))
-    section, kind, size = ranges.section[rows], ranges.kind[rows], ranges.size[rows]
-    is_code = ranges.classes[rows] == Class.CODE
-    # Stubs, and other code that a linker writes, lie in sections with no symbols at all.
-    holds_symbols = np.zeros(len(sections), bool)
-    holds_symbols[ranges.section[ranges.kind == Kind.SYMBOL]] = True
-    holds_symbols = (holds_symbols | (not image.linked)) & ~sections.has(SectionFlag.STUBS)
-    is_function = (kind == Kind.FUNCTION) | (size >= _LEAST_UNNAMED_CODE)
-    if (is_code & holds_symbols[section] & is_function).any():
-        return True
-    # Compilers leave constants unnamed too, so data counts only where no local name is left.
+def has_lost_names(image: Image, symbols: Symbols, ranges: Attribution, pointers: Ints) -> bool:
+    """Some function or variable has no symbol, though the file is not wholly stripped.
+
+    `pointers` are the positions that the loader fills in.
+    """
     local = ~symbols.has(SymbolFlag.GLOBAL | SymbolFlag.STUB) & (symbols.position >= 0)
-    bare = sum_by(symbols.member[local], local[local], len(image.members) + 1) == 0
-    is_data = ~is_code & ~sections.has(SectionFlag.MERGED | SectionFlag.SLOTS)[section]
-    # A symbol whose size is inferred may have swallowed one that lost its name.
-    doubtful = ranges.section[ranges.inferred & (ranges.kind == Kind.SYMBOL) & image.linked]
-    return bool(bare[sections.member[np.append(section[is_data], doubtful)]].any())
+    has_locals = sum_by(symbols.member[local], local[local], len(image.members) + 1) > 0
+    bare = ~has_locals[image.sections.member]
+    rows = np.flatnonzero(among(ranges.kind, (Kind.FUNCTION, Kind.UNNAMED, Kind.CONSTANT)))
+    is_code = ranges.classes[rows] == Class.CODE
+    return (
+        _has_nameless_code(image, ranges, rows[is_code], bare)
+        or _has_nameless_data(image, ranges, rows[~is_code], bare, pointers)
+        # A symbol whose size is inferred may have swallowed one that lost its name.
+        or (image.linked and bare.all() and bool(ranges.inferred[ranges.kind == Kind.SYMBOL].any()))
+    )
+
+
+def _has_nameless_code(image: Image, ranges: Attribution, rows: Ints, bare: Bools) -> bool:
+    # Stubs, and other code that a linker writes, lie in sections with no symbols at all.
+    written = np.full(len(image.sections), not image.linked)
+    written[ranges.section[ranges.kind == Kind.SYMBOL]] = True
+    written &= ~image.sections.has(SectionFlag.STUBS)
+    section, is_function = ranges.section[rows], ranges.kind[rows] == Kind.FUNCTION
+    least = np.where(is_function, _LEAST_FUNCTION * ~bare[section], _LEAST_CODE)
+    return bool((written[section] & (ranges.size[rows] >= least)).any())
+
+
+def _has_nameless_data(
+    image: Image, ranges: Attribution, rows: Ints, bare: Bools, pointers: Ints
+) -> bool:
+    """Compilers leave constants and tables of pointers unnamed too. Those count only in sections
+    that are `bare`: of a file or member with no local name left."""
+    rows = rows[~image.sections.has(SectionFlag.MERGED | SectionFlag.SLOTS)[ranges.section[rows]]]
+    if bare[ranges.section[rows]].any():
+        return True
+    rows = rows[among(ranges.classes[rows], (Class.DATA, Class.BSS))]
+    rows = rows[ranges.size[rows] >= _LEAST_VARIABLE]
+    start = ranges.position[rows]
+    return bool(
+        (~among(np.arange(len(rows)), containing(start, start + ranges.size[rows], pointers))).any()
+    )

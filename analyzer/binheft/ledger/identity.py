@@ -58,9 +58,13 @@ def symbol_labels(
     used = labels.used()
     used = used[used < len(symbols)]
     names, rust = hash_free_names(ranges.names.take(used))
-    single = ~symbols.has(SymbolFlag.WEAK)[used] | rust
     if members is not None:
         single = members.lengths[used] > 0
+    elif scopes.lengths.any():
+        # Where statics have their files, the linker has seen to it that the others differ.
+        single = (scopes.lengths[used] > 0) | rust
+    else:
+        single = ~symbols.has(SymbolFlag.WEAK)[used] | rust
     return _numbered(labels, ranges, used[single], names.take(single), rust[single])
 
 

@@ -6,6 +6,7 @@ past its last entry that can be recognised. The rest stays unexplained.
 
 import numpy as np
 
+from binheft.files import release
 from binheft.formats.machines import machine_of
 from binheft.ledger.anonymous import Referrers, reach
 from binheft.ledger.layers import Layers
@@ -18,6 +19,7 @@ LONGEST_GUESS = 2048
 """As long as a table with a word for each value of a byte."""
 
 _LONGEST_OPERAND = 64
+_USERS_AT_ONCE = 256
 # A jump table's cases lie in the function that uses it.
 _LONGEST_JUMP = 1 << 17
 _CASE, _MOST_CASES = 4, 1 << 16
@@ -42,7 +44,7 @@ def paint_tables(
     is_jump = _is_case_of(image, user, jumps_to) & (size >= 2 * _CASE)
     is_jump &= ~among(jumps_to, image.functions.position)
 
-    longest = _longest_guesses(image, position, user)
+    longest = _longest_guesses(image, size, user)
     known = np.where(holds_pointer, chain_ends(slots.source, position, LONGEST_GUESS) - position, 0)
     for row in np.flatnonzero(is_jump & ~holds_pointer & (size > longest)).tolist():
         known[row], longest[row] = (
@@ -76,11 +78,16 @@ def _unowned_pointers(layers: Layers, image: Image, references: References) -> R
     return References.between(references.source[rows], references.target[rows])
 
 
-def _longest_guesses(image: Image, position: Ints, user: Ints) -> Ints:
+def _longest_guesses(image: Image, room: Ints, user: Ints) -> Ints:
     """An instruction that loads a constant, and keeps no address, uses no more than an operand."""
-    in_code = np.flatnonzero((image.class_at(user) == Class.CODE) & image.linked)
-    longest = np.full_like(position, LONGEST_GUESS)
-    longest[in_code[~machine_of(image).makes_address(image, user[in_code])]] = _LONGEST_OPERAND
+    rows = np.flatnonzero((room > _LONGEST_OPERAND) & image.linked)
+    rows = rows[image.class_at(user[rows]) == Class.CODE]
+    rows = rows[stable_order(user[rows])]
+    longest = np.full_like(room, LONGEST_GUESS)
+    # The users lie all over the code, which must not all become resident.
+    for own in np.array_split(rows, 1 + len(rows) // _USERS_AT_ONCE):
+        longest[own[~machine_of(image).makes_address(image, user[own])]] = _LONGEST_OPERAND
+        release(image.data)
     return longest
 
 

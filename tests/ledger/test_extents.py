@@ -1,0 +1,108 @@
+"""Class goes by what the bytes are, and a guess at where something ends has a bound."""
+
+from pathlib import Path
+
+import pytest
+
+from binheft.formats.binary import open_binary
+from binheft.ledger.analysis import by_section, read_ledger
+from binheft.ledger.tables import LONGEST_GUESS
+from binheft.ledger.views import size_result
+from binheft.model.size import Chip, Companions, Query
+from tests.planted import compiled, rows_of
+from tests.tools import binheft_json, run
+
+BLOB = 1 << 18
+CASES = 700
+AFTER = f".fill {BLOB // 4}, 4, 0x80808081\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "least", "most"),
+    [
+        (".quad 0x8182838485868788\n", 8, LONGEST_GUESS),
+        (f".rept {CASES}\n.long use - own + 1\n.endr\n", 4 * CASES, 4 * CASES),
+        (f".rept {CASES}\n.quad other\n.endr\n", 8 * CASES, 8 * CASES + LONGEST_GUESS),
+    ],
+    ids=["constant", "jump table", "pointer table"],
+)
+def test_what_follows_a_table_is_not_its_users(
+    tmp_path: Path, data: str, least: int, most: int
+) -> None:
+    section = ".data.rel.ro" if "other" in data else ".rodata"
+    source = f""".text
+    .globl use; .type use, @function
+    use: lea own(%rip), %rax; ret
+    .size use, . - use
+    .section .data; other: .quad 0
+    .section {section}; own: {data}{AFTER}"""
+    path = compiled(tmp_path, "a.so", "gcc -s -shared -nostdlib -Wl,-Bsymbolic", source, ".s")
+    assert least <= rows_of(path, "symbol", "--only", "rodata")["use"]["vm"] <= most
+    assert max(binheft_json("size", path)["explained"].values()) < 0.05
+
+
+def test_an_export_does_not_own_all_that_follows_it(tmp_path: Path) -> None:
+    source = f".section .rodata\n.globl first\nfirst: .long 1\n{AFTER}"
+    path = compiled(tmp_path, "a.so", "gcc -s -shared -nostdlib", source, ".s")
+    rows = rows_of(path, "symbol", "--only", "rodata")
+    assert rows["first"]["inferred"]
+    assert rows["[unnamed in .rodata]"]["vm"] > 0.7 * BLOB
+
+
+def test_a_got_slot_is_charged_alone(tmp_path: Path) -> None:
+    users = "".join(
+        f".globl f{n}; .type f{n}, @function; f{n}: mov v{n}@GOTPCREL(%rip), %rax; ret; .size f{n}, 8\n"
+        for n in range(4)
+    )
+    # Nothing that a scan can see uses these slots.
+    others = "".join(f".long u{n}@GOTPCREL\n" for n in range(40))
+    source = f".text\n{users}.section .data\n{others}"
+    path = compiled(tmp_path, "a.so", "gcc -s -shared -nostdlib -fuse-ld=lld", source, ".s")
+    owners = rows_of(path, "section,symbol")[".got"]["children"]
+    assert [row["vm"] for row in owners if row["name"][0] == "f"] == [8] * 4
+
+
+@pytest.fixture(scope="module")
+def firmware(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("firmware")
+    (folder / "a.ld").write_text("""
+    MEMORY { FLASH (rx) : ORIGIN = 0x8000000, LENGTH = 64K  RAM (rwx) : ORIGIN = 0x20000000, LENGTH = 32K }
+    SECTIONS { .text : { *(.text*) *(.rodata*) } >FLASH
+      .data : { *(.data*) *(.ramfunc) } >RAM AT>FLASH  .bss : { *(.bss*) } >RAM }""")
+    source = """
+    const char font[6000] = {1}; char settings[4000] = {1}; char buffer[7000];
+    __attribute__((section(".ramfunc"), noinline)) int fast(int x) { return x * settings[x]; }
+    const char *motto(void) { return "a literal that lies among the code"; }
+    void start(void) { volatile int i = 0; buffer[i] = font[fast(i)]; }
+    """
+    command = "arm-none-eabi-gcc -mcpu=cortex-m3 -mthumb -nostdlib -g -Os -fdata-sections"
+    return compiled(folder, "a.elf", f"{command} -Wl,-e,start,-Map=a.map -Ta.ld", source)
+
+
+def test_class_totals_are_the_same_however_little_is_read(firmware: Path) -> None:
+    totals = read_ledger(firmware).totals()
+    assert by_section(firmware, open_binary(firmware).images[0])[1].totals() == totals
+    assert (totals["data"], totals["bss"]) == (4000, 7000)
+    assert 6000 <= totals["rodata"] < 6064
+    assert totals["code"] < 128
+
+
+def test_a_literal_among_code_is_charged_to_its_user(firmware: Path) -> None:
+    found = rows_of(firmware, "symbol", "--only", "rodata")
+    assert found["motto"]["vm"] == len("a literal that lies among the code") + 1
+
+
+def test_data_counts_in_both_its_regions(firmware: Path) -> None:
+    ledger = read_ledger(firmware, Companions(map_file=firmware.with_suffix(".map")))
+    text, data, bss = map(int, run("size", "-A", firmware).split()[6:15:3])
+    result = size_result(ledger, Query(("region", "symbol"), top=0))
+    flash, ram, rest = sorted(result.rows, key=lambda row: row.name)
+    assert (flash.chip, ram.chip) == (Chip(text + data, 0), Chip(0, data + bss))
+    assert (rest.chip, result.rows[-1]) == (Chip(0, 0), rest)
+    assert result.selected.file == firmware.stat().st_size
+    ranked = size_result(ledger, Query(("symbol",), top=3)).rows[:3]
+    assert [(row.name, row.chip) for row in ranked] == [
+        ("settings", Chip(4000, 4000)),
+        ("buffer", Chip(0, 7000)),
+        ("font", Chip(6000, 0)),
+    ]

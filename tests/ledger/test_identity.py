@@ -1,0 +1,160 @@
+"""Two things with one name stay two, in every view and comparison."""
+
+from pathlib import Path
+
+import pytest
+
+from binheft.ledger.analysis import analyse, read_ledger
+from binheft.ledger.comparison import compare_ledgers
+from binheft.ledger.views import size_result
+from binheft.model.owners import Role
+from binheft.model.size import Needs, Query
+from tests.planted import compiled
+from tests.tools import run
+
+STATIC = "static const char table[%d] = {1}; int get_%s(int i) { return table[i]; }"
+
+
+def sizes(path: Path, view: str = "symbol", only: str = "rodata") -> dict[str, int]:
+    rows = size_result(read_ledger(path, needs=Needs((view,))), Query((view,), (only,), top=0)).rows
+    return {row.name: row.vm for row in rows if row.owner.named}
+
+
+def changes(before: Path, after: Path, view: str = "symbol", only: str = "rodata") -> dict:
+    old, new = (read_ledger(path, needs=Needs((view,))) for path in (before, after))
+    rows = compare_ledgers(old, new, Query((view,), (only,), top=0)).rows
+    return {row.name: (row.status, row.delta.vm) for row in rows if row.owner.named}
+
+
+def utils(root: Path, command: str, **tables: int) -> list[Path]:
+    """An object called util.o, from a util.c, in each of these folders."""
+    root.mkdir()
+    return [
+        compiled(root / folder, "util.o", f"{command} -c", STATIC % (size, folder))
+        for folder, size in tables.items()
+    ]
+
+
+def library(root: Path, flags: str, **tables: int) -> Path:
+    run("gcc", "-shared", *utils(root, f"gcc -fPIC {flags}", **tables), "-o", root / "lib.so")
+    return root / "lib.so"
+
+
+def archive(root: Path, command: str, **tables: int) -> Path:
+    run("llvm-ar", "qc", root / "lib.a", *utils(root, command, **tables))
+    return root / "lib.a"
+
+
+def test_statics_of_files_with_one_base_name_follow_their_folders(tmp_path: Path) -> None:
+    before = library(tmp_path / "old", "-g", x=4096, y=1024)
+    assert sizes(before) == {"table (x/util.c)": 4096, "table (y/util.c)": 1024}
+    after = library(tmp_path / "new", "-g", y=4096, w=512, x=1024)
+    assert changes(before, after) == {
+        "table (x/util.c)": ("changed", -3072),
+        "table (y/util.c)": ("changed", 3072),
+        "table (w/util.c)": ("added", 512),
+    }
+
+
+def test_without_debug_information_they_follow_link_order_and_size(tmp_path: Path) -> None:
+    before = library(tmp_path / "old", "", x=4096, y=1024)
+    assert sizes(before) == {"table (util.c)": 4096, "table (util.c) #2": 1024}
+    assert changes(before, library(tmp_path / "swapped", "", x=1024, y=4096)) == {
+        "table (util.c)": ("changed", -3072),
+        "table (util.c) #2": ("changed", 3072),
+    }
+    assert list(changes(before, library(tmp_path / "less", "", y=1024)).values()) == [
+        ("removed", -4096)
+    ]
+
+
+@pytest.mark.parametrize(
+    "command", ["gcc", "clang --target=arm64-apple-macos", "clang --target=x86_64-pc-windows-msvc"]
+)
+def test_archive_members_with_one_name(tmp_path: Path, command: str) -> None:
+    before = archive(tmp_path / "old", command, x=4096, y=1024)
+    after = archive(tmp_path / "new", command, x=1024, y=4096)
+    for view in ("member", "unit"):
+        assert sizes(before, view) == {"util.o": 4096, "util.o #2": 1024}
+    for view in ("member", "unit", "symbol"):
+        assert sorted(changes(before, after, view).values()) == [
+            ("changed", -3072),
+            ("changed", 3072),
+        ]
+    less = archive(tmp_path / "less", command, y=1024)
+    for view in ("member", "symbol"):
+        assert list(changes(before, less, view).values()) == [("removed", -4096)]
+
+
+@pytest.mark.parametrize("target", ["x86_64-linux-gnu", "x86_64-pc-windows-msvc"])
+def test_copies_are_one_row_and_rival_definitions_two(tmp_path: Path, target: str) -> None:
+    source = 'extern "C" { inline const char shared[64] = {1}; extern const char rival[%d] = {1};'
+    source += "const char *get() { return shared; } }"
+    command = f"clang++ --target={target} -std=c++17 -c"
+    members = [compiled(tmp_path, f"m{n}.o", command, source % n, ".cpp") for n in (32, 96)]
+    run("llvm-ar", "qc", tmp_path / "lib.a", *members)
+    assert sizes(tmp_path / "lib.a") == {"shared": 128, "rival (m32.o)": 32, "rival (m96.o)": 96}
+
+
+def test_overlays_at_one_address(tmp_path: Path) -> None:
+    script = """SECTIONS { .text 0x1000 : { *(.text) }
+        OVERLAY 0x20000 : AT(0x4000) { .one { *x/util.o(.rodata) } .two { *y/util.o(.rodata) } } }"""
+    (tmp_path / "overlays.ld").write_text(script)
+    command = "arm-none-eabi-gcc -mcpu=cortex-m3 -mthumb -g -nostdlib"
+
+    def image(name: str, **tables: int) -> Path:
+        objects = utils(tmp_path / name, command, **tables)
+        flags = ["-Toverlays.ld", "-Wl,-e,get_x", "-o", f"{name}.elf"]
+        run(*command.split(), *objects, *flags, cwd=tmp_path)
+        return tmp_path / f"{name}.elf"
+
+    before, after = image("old", x=4096, y=1024), image("new", x=1024, y=4096)
+    assert len({line.split()[0] for line in run("nm", before).splitlines() if "table" in line}) == 1
+    assert sizes(before) == {"table (x/util.c)": 4096, "table (y/util.c)": 1024}
+    units = {Path(unit).parent.name: size for unit, size in sizes(before, "unit").items()}
+    assert units == {"x": 4096, "y": 1024}
+    for view in ("section", "symbol", "unit"):
+        assert sorted(delta for _, delta in changes(before, after, view).values()) == [-3072, 3072]
+
+
+def test_rust_instantiations_are_rows_of_their_own(tmp_path: Path) -> None:
+    def build(name: str, *counts: int) -> Path:
+        source = """#[inline(never)] fn fill<const N: usize>(x: &mut u64) {
+            for i in 0..N { unsafe { std::ptr::write_volatile(x, i as u64) } } }"""
+        calls = "".join(f"fill::<{count}>(x);" for count in counts)
+        command = f"rustc -O --crate-type=lib --crate-name=app --emit=obj -Cmetadata={name}"
+        return compiled(
+            tmp_path, f"{name}.o", command, f"{source} pub fn run(x: &mut u64) {{{calls}}}", ".rs"
+        )
+
+    def listed(path: Path) -> list[int]:
+        lines = [line.split() for line in run("nm", "-S", path).splitlines() if "fill" in line]
+        return sorted((int(line[1], 16) for line in lines), reverse=True)
+
+    before, rebuilt, more = build("a", 2, 9, 5), build("b", 2, 9, 5), build("c", 2, 9, 7, 5)
+    found = sizes(before, only="code")
+    assert [found[f"app::fill{suffix}"] for suffix in ("", " #2", " #3")] == listed(before)
+    assert changes(before, rebuilt, only="code") == {}
+    (new,) = set(listed(more)) - set(listed(before))
+    grown = changes(before, more, only="code")
+    assert [row for name, row in grown.items() if "fill" in name] == [("added", new)]
+
+
+def test_rows_and_ranges_have_the_same_owners(tmp_path: Path) -> None:
+    (analysis,) = analyse(archive(tmp_path / "a", "gcc", x=4096, y=1024))
+    rows = size_result(analysis.ledger, Query(("symbol",), ("rodata",))).rows
+    ranges = analysis.attribution.at(
+        analysis.symbols.position[analysis.symbols.name.equals(b"table")]
+    )
+    assert list(zip(analysis.names(ranges), analysis.owners(ranges), strict=True)) == [
+        (row.name, row.owner) for row in rows
+    ]
+    assert [tuple(row.owner) for row in rows] == [
+        ("table", Role.NAMED, "table", "util.c", "util.o", ordinal) for ordinal in (0, 1)
+    ]
+
+
+def test_a_name_in_brackets_may_be_a_real_one(tmp_path: Path) -> None:
+    source = '.section "[odd]", "a"\n"[string]": .fill 40, 1, 1\n.size "[string]", 40\n'
+    path = compiled(tmp_path, "a.o", "as", source, ".s")
+    assert (sizes(path), sizes(path, "section")) == ({"[string]": 40}, {"[odd]": 40})
