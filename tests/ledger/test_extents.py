@@ -49,24 +49,20 @@ def test_an_export_does_not_own_all_that_follows_it(tmp_path: Path) -> None:
     assert rows["[unnamed in .rodata]"]["vm"] > 0.7 * BLOB
 
 
-def test_a_got_slot_is_charged_alone(tmp_path: Path) -> None:
-    users = "".join(
-        f".globl f{n}; .type f{n}, @function; f{n}: mov v{n}@GOTPCREL(%rip), %rax; ret; .size f{n}, 8\n"
-        for n in range(4)
-    )
-    # Nothing that a scan can see uses these slots.
-    others = "".join(f".long u{n}@GOTPCREL\n" for n in range(40))
-    source = f".text\n{users}.section .data\n{others}"
-    path = compiled(tmp_path, "a.so", "gcc -s -shared -nostdlib -fuse-ld=lld", source, ".s")
-    owners = rows_of(path, "section,symbol")[".got"]["children"]
-    assert [row["vm"] for row in owners if row["name"][0] == "f"] == [8] * 4
+def test_the_runtimes_handle_does_not_swallow_a_nameless_variable(tmp_path: Path) -> None:
+    source = "static volatile char own[400] = {1}; int get(int i) { return own[i]; }"
+    run("strip", "-x", compiled(tmp_path, "a.o", "gcc -c -fPIC", source))
+    run("gcc", "-shared", "a.o", "-o", "a.so", cwd=tmp_path)
+    rows = rows_of(tmp_path / "a.so", "symbol", "--only", "data")
+    assert (rows["__dso_handle"]["vm"], rows["[unnamed in .data]"]["vm"] >= 400) == (8, True)
 
 
 @pytest.fixture(scope="module")
 def firmware(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("firmware")
     (folder / "a.ld").write_text("""
-    MEMORY { FLASH (rx) : ORIGIN = 0x8000000, LENGTH = 64K  RAM (rwx) : ORIGIN = 0x20000000, LENGTH = 32K }
+    MEMORY { FLASH (rx) : ORIGIN = 0x8000000, LENGTH = 64K
+      RAM (rwx) : ORIGIN = 0x20000000, LENGTH = 32K }
     SECTIONS { .text : { *(.text*) *(.rodata*) } >FLASH
       .data : { *(.data*) *(.ramfunc) } >RAM AT>FLASH  .bss : { *(.bss*) } >RAM }""")
     source = """

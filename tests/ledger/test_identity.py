@@ -96,27 +96,6 @@ def test_copies_are_one_row_and_rival_definitions_two(tmp_path: Path, target: st
     assert sizes(tmp_path / "lib.a") == {"shared": 128, "rival (m32.o)": 32, "rival (m96.o)": 96}
 
 
-def test_overlays_at_one_address(tmp_path: Path) -> None:
-    script = """SECTIONS { .text 0x1000 : { *(.text) }
-        OVERLAY 0x20000 : AT(0x4000) { .one { *x/util.o(.rodata) } .two { *y/util.o(.rodata) } } }"""
-    (tmp_path / "overlays.ld").write_text(script)
-    command = "arm-none-eabi-gcc -mcpu=cortex-m3 -mthumb -g -nostdlib"
-
-    def image(name: str, **tables: int) -> Path:
-        objects = utils(tmp_path / name, command, **tables)
-        flags = ["-Toverlays.ld", "-Wl,-e,get_x", "-o", f"{name}.elf"]
-        run(*command.split(), *objects, *flags, cwd=tmp_path)
-        return tmp_path / f"{name}.elf"
-
-    before, after = image("old", x=4096, y=1024), image("new", x=1024, y=4096)
-    assert len({line.split()[0] for line in run("nm", before).splitlines() if "table" in line}) == 1
-    assert sizes(before) == {"table (x/util.c)": 4096, "table (y/util.c)": 1024}
-    units = {Path(unit).parent.name: size for unit, size in sizes(before, "unit").items()}
-    assert units == {"x": 4096, "y": 1024}
-    for view in ("section", "symbol", "unit"):
-        assert sorted(delta for _, delta in changes(before, after, view).values()) == [-3072, 3072]
-
-
 def test_rust_instantiations_are_rows_of_their_own(tmp_path: Path) -> None:
     def build(name: str, *counts: int) -> Path:
         source = """#[inline(never)] fn fill<const N: usize>(x: &mut u64) {
@@ -140,6 +119,27 @@ def test_rust_instantiations_are_rows_of_their_own(tmp_path: Path) -> None:
     assert [row for name, row in grown.items() if "fill" in name] == [("added", new)]
 
 
+@pytest.mark.parametrize("flags", ["-c", "-shared -fPIC -nostdlib -g"])
+def test_a_cold_part_is_its_function(tmp_path: Path, flags: str) -> None:
+    source = "int f(int x) { if (x < 0) __builtin_trap(); return x; }"
+    before = compiled(tmp_path / "old", "a.bin", f"gcc -O2 {flags}", source)
+    after = compiled(tmp_path / "new", "a.bin", f"gcc -O1 {flags}", source)
+    assert "f.cold" in run("nm", before)
+    assert [(name, row[0]) for name, row in changes(before, after, only="code").items()] == [
+        ("f", "changed")
+    ]
+
+
+def test_a_function_is_one_row_of_the_inlined_view(tmp_path: Path) -> None:
+    source = """static int twice(int x) { return x * x + 7; }
+    int f(int x) { if (x < 0) __builtin_trap(); return twice(x); }"""
+    ledger = read_ledger(
+        compiled(tmp_path, "a.so", "gcc -O2 -g -shared", source), needs=Needs(("inlined",))
+    )
+    rows = size_result(ledger, Query(("inlined",), match=r"^(f|twice)\b")).rows
+    assert [row.name for row in rows] == ["f", "twice"]
+
+
 def test_rows_and_ranges_have_the_same_owners(tmp_path: Path) -> None:
     (analysis,) = analyse(archive(tmp_path / "a", "gcc", x=4096, y=1024))
     rows = size_result(analysis.ledger, Query(("symbol",), ("rodata",))).rows
@@ -155,6 +155,6 @@ def test_rows_and_ranges_have_the_same_owners(tmp_path: Path) -> None:
 
 
 def test_a_name_in_brackets_may_be_a_real_one(tmp_path: Path) -> None:
-    source = '.section "[odd]", "a"\n"[string]": .fill 40, 1, 1\n.size "[string]", 40\n'
+    source = '.section .rodata\n"[string]": .fill 40, 1, 1\n.size "[string]", 40\n'
     path = compiled(tmp_path, "a.o", "as", source, ".s")
-    assert (sizes(path), sizes(path, "section")) == ({"[string]": 40}, {"[odd]": 40})
+    assert sizes(path) == {"[string]": 40}

@@ -13,6 +13,7 @@ from binheft.model.arrays import (
     Ints,
     among,
     distinct,
+    filled,
     ints,
     joined,
     run_starts,
@@ -31,7 +32,8 @@ _RTTI = (b"_ZTI", b"_ZTS", b"??_R")
 
 # Where only exports have names, the gap after one may hold any number of other things.
 _LONGEST_EXPORT = 64 << 10
-_TYPE_INFO_WORDS = 8
+# The C runtime gives it no size, and it comes just before the first variables of a program.
+_ONE_WORD = (b"__dso_handle",)
 
 
 def attribute(
@@ -62,8 +64,7 @@ def attribute(
         exports_only = image.stripped and not len(debug.symbols)
         ends = _likely_ends(image, exports_only, literals, referrers)
         size = anonymous.reach(layers, symbols.position[unsized], joined([*edges, *ends]))
-        if exports_only:
-            size = np.minimum(size, _longest_extents(image, symbols.take(unsized)))
+        size = np.minimum(size, _longest_extents(image, symbols.take(unsized), exports_only))
         _paint_symbols(layers, image, symbols, unsized, size)
 
     anonymous.paint_functions(layers, image)
@@ -113,14 +114,13 @@ def _input_sections(debug: DebugInfo) -> Ranges:
     return Ranges(joined([own.position for own in pieces]), joined([own.size for own in pieces]))
 
 
-def _longest_extents(image: Image, unsized: Symbols) -> Ints:
-    """A function that an unwind table knows has its end from there."""
-    longest = np.where(
-        among(unsized.position, image.functions.position), image.sections.span, _LONGEST_EXPORT
-    )
-    return np.where(
-        unsized.name.startswith(b"_ZTI"), _TYPE_INFO_WORDS * image.pointer_size, longest
-    )
+def _longest_extents(image: Image, unsized: Symbols, exports_only: bool) -> Ints:
+    longest = filled(len(unsized), image.sections.span)
+    if exports_only:
+        # A function that an unwind table knows has its end from there.
+        longest[~among(unsized.position, image.functions.position)] = _LONGEST_EXPORT
+    longest[unsized.name.equals(*_ONE_WORD)] = image.pointer_size
+    return longest
 
 
 def _likely_ends(

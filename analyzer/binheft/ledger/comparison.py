@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -160,13 +159,11 @@ def _texts(labels: Labels) -> dict[int, str]:
 def _moved_root(old: set[str], new: set[str]) -> dict[str, str]:
     """Units pair up by path, so the folder of one checkout is swapped for that of the other."""
     gone, come = sorted(old - new), sorted(new - old)
-    by_file = {path.rpartition("/")[2]: path for path in come}
+    by_tail = {tail: path for path in come for tail in _tails(path)}
     votes = Counter[tuple[str, str]]()
     for path in gone:
-        if other := by_file.get(path.rpartition("/")[2]):
-            pairs = zip(path.split("/")[::-1], other.split("/")[::-1], strict=False)
-            tail = len("/".join(name for name, _ in takewhile(lambda p: p[0] == p[1], pairs)))
-            votes[path[:-tail], other[:-tail]] += 1
+        if tail := next(filter(by_tail.__contains__, _tails(path)), None):
+            votes[path.removesuffix(tail), by_tail[tail].removesuffix(tail)] += 1
     renamed: dict[str, str] = {}
     for (source, target), _ in votes.most_common(8):
         # A folder that both builds have is no checkout's root: its files really moved.
@@ -174,6 +171,12 @@ def _moved_root(old: set[str], new: set[str]) -> dict[str, str]:
             moved = {p: target + p[len(source) :] for p in gone if p.startswith(source)}
             renamed = moved | renamed
     return renamed
+
+
+def _tails(path: str) -> list[str]:
+    """The longest first: `a/b.c`, then `b.c`."""
+    parts = path.split("/")
+    return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
 def _unlike(before: Ledger, after: Ledger) -> list[str]:

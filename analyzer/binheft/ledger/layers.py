@@ -17,6 +17,7 @@ from binheft.model.arrays import (
     containing,
     distinct,
     ints,
+    offsets_of,
     run_starts,
     stable_order,
 )
@@ -62,17 +63,19 @@ class Attribution:
 
     def cut(self, points: Ints) -> Attribution:
         """The same ranges, split at these positions."""
+        points = distinct(points)
         holder = np.searchsorted(self.position, points, "right") - 1
         within = points - self.position[holder]
-        points = distinct(points[(within > 0) & (within < self.size[holder])])
-        if not len(points):
+        inside = (within > 0) & (within < self.size[holder])
+        if not inside.any():
             return self
-        position = np.sort(np.concatenate([self.position, points]))
-        row = np.searchsorted(self.position, position, "right") - 1
+        pieces = np.bincount(holder[inside], minlength=len(self.position)) + 1
+        row = np.repeat(np.arange(len(pieces)), pieces)
+        position = np.insert(self.position, holder[inside] + 1, points[inside])
         end = (self.position + self.size)[row]
-        end[:-1] = np.minimum(end[:-1], position[1:])
-        root = np.searchsorted(position, self.position)[self.root[row]]
-        root = np.where(self.root[row] == row, np.arange(len(row)), root)
+        np.minimum(end[:-1], position[1:], out=end[:-1])
+        root = self.root[row]
+        root = np.where(root == row, np.arange(len(row)), offsets_of(pieces)[root])
         kept = {
             column: getattr(self, column)[row]
             for column in ("kind", "inferred", "owner", "section", "classes")

@@ -11,7 +11,7 @@ import numpy as np
 from binheft.ledger.demangle import hash_free_names
 from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.ledger.namesakes import Extents, Pairs, identities
-from binheft.ledger.steady import linkage_free_hashes, steady_names
+from binheft.ledger.steady import is_part_of_function, linkage_free_hashes, steady_names
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -19,12 +19,13 @@ from binheft.model.arrays import (
     Ints,
     among,
     factorize,
+    filled,
     ints,
     joined,
     sum_by,
 )
 from binheft.model.ledger import ACCOUNT, Labels, Ledger
-from binheft.model.names import Names
+from binheft.model.names import Names, combined_hashes
 from binheft.model.size import FUNCTION_LABELS
 
 
@@ -67,15 +68,18 @@ def one_for_each_thing(sides: Sequence[Side], view: str, steady: bool) -> tuple[
         # Its namesakes were told apart by the base names of their files alone.
         scopes = owners.scopes and owners.scopes.path_tails(1)
         owners = replace(owners, scopes=scopes, members=None, ordinals=None)
+    spelled = owners.names
+    earlier = np.arange(len(spelled)) < len(spelled) - len(sides[-1].used)
     if view in FUNCTION_LABELS:
         owners, keys, rust = _keyed_symbols(owners, steady)
     else:
         keys, rust = owners.names.hashes(), np.zeros(len(owners.names), bool)
 
-    earlier = np.arange(len(keys)) < len(keys) - len(sides[-1].used)
     name = factorize(keys)[0]
     if view == "symbol" and len(sides) > 1:
         name = _through_aliases(name, keys, earlier, sides)
+    if steady and view in FUNCTION_LABELS:
+        owners = _with_parts_at_home(owners, spelled, name * 2 + earlier)
     identity = identities(owners, name, earlier, lambda: _extents(sides), rust)
     group, first = factorize(name * (identity.max(initial=0) + 1) + identity)
     # Each group is named as the later build has it.
@@ -101,6 +105,24 @@ def _keyed_symbols(owners: Labels, steady: bool) -> _Keyed:
     keys = linkage_free_hashes(shown)
     keys[rust] = names.take(rust).hashes()
     return _Keyed(replace(owners, names=shown, ordinals=ordinals), keys, rust)
+
+
+def _with_parts_at_home(owners: Labels, spelled: Names, function: Ints) -> Labels:
+    """`f.cold` is local to its file though `f` is global, and is the same thing all the same.
+
+    `function` is equal for the owners of one name in one build.
+    """
+    if owners.scopes is None:
+        return owners
+    is_local, is_part = owners.scopes.lengths > 0, is_part_of_function(spelled, owners.names)
+    whole = filled(int(function.max(initial=0)) + 1, NOWHERE)
+    whole[function[~is_local & ~is_part]] = np.flatnonzero(~is_local & ~is_part)
+    rows = np.flatnonzero(is_local & (whole[function] >= 0))
+    homes = combined_hashes(function[rows], owners.scopes.take(rows).path_tails(1).hashes())
+    rows = rows[is_part[rows] & ~among(homes, homes[~is_part[rows]])]
+    source = np.arange(len(function))
+    source[rows] = whole[function[rows]]
+    return owners.owners(source)
 
 
 def _extents(sides: Sequence[Side]) -> Extents:

@@ -3,8 +3,11 @@
 Owners come as Labels with a row for each. In a comparison, `earlier` marks those of one build.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +40,16 @@ class Extents(NamedTuple):
     """With the literals and table entries that it pays for."""
 
 
+class _Things(NamedTuple):
+    """Owners with their duplicates merged, in the order of their ordinals."""
+
+    name: Ints
+    earlier: Bools
+    unordered: Bools
+    scopes: Names
+    members: Hashes
+
+
 def identities(
     owners: Labels, name: Ints, earlier: Bools, extents: Callable[[], Extents], unordered: Bools
 ) -> Ints:
@@ -45,35 +58,44 @@ def identities(
     A name that each build has once is one thing wherever it lives, so a move is no change.
     The ordinals of `unordered` owners say nothing about which is which.
     """
-    identity = np.zeros(len(name), np.int64)
     twice = np.bincount(name * 2 + earlier, minlength=2 * len(name)) > 1
     rows = np.flatnonzero((twice[::2] | twice[1::2])[name])
-    own = owners.owners(rows)
-    blank = Names.blank(len(rows))
+    own, blank = owners.owners(rows), Names.blank(len(rows))
     scopes, members = own.scopes or blank, (own.members or blank).hashes()
     ordinals = zeros(len(rows)) if own.ordinals is None else own.ordinals
     keys = combined_hashes(name[rows], earlier[rows], scopes.hashes(), members, ordinals)
     thing, first = factorize(keys)
-
-    # From here on there is one entry for each thing, in the order of their ordinals.
-    order = np.lexsort((rows[first], ordinals[first]))
+    order = np.lexsort((first, ordinals[first]))
     thing, first = np.argsort(order)[thing], first[order]
-    name, earlier, unordered = name[rows[first]], earlier[rows[first]], unordered[rows[first]]
-    scopes, members = scopes.take(first), members[first]
+    row = rows[first]
+    things = _Things(name[row], earlier[row], unordered[row], scopes.take(first), members[first])
 
-    pairs = Pairs(earlier)
-    pairs.join_lone(combined_hashes(name))
-    for depth in _TAIL_DEPTHS:
-        pairs.join_lone(combined_hashes(name, members, scopes.path_tails(depth).hashes()))
-    home = combined_hashes(name, members, scopes.path_tails(1).hashes())
-    doubtful = (unordered | ~pairs.balanced(home)) & pairs.free
-    if (doubtful & earlier).any():
-        size, charged = (sum_by(thing, column[rows], len(first)) for column in extents())
-        pairs.join_in_order(combined_hashes(home, size, charged), doubtful)
-        pairs.join_in_order(combined_hashes(home, size), doubtful)
-    pairs.join_in_order(home)
-    identity[rows] = 1 + pairs.shared_numbers()[thing]
+    def extents_of_things() -> Extents:
+        return Extents(*(sum_by(thing, column[rows], len(first)) for column in extents()))
+
+    identity = np.zeros(len(name), np.int64)
+    identity[rows] = 1 + _paired(things, cache(extents_of_things)).shared_numbers()[thing]
     return identity
+
+
+def _paired(things: _Things, extents: Callable[[], Extents]) -> Pairs:
+    """By their files; then, where one came or went, by their sizes; then in order."""
+    pairs, name = Pairs(things.earlier), things.name
+    if not things.earlier.any():
+        return pairs
+    pairs.join_lone(combined_hashes(name))
+    tails = [things.scopes.path_tails(depth).hashes() for depth in _TAIL_DEPTHS]
+    # A member may have been renamed, so the second time round it does not count.
+    for member in (things.members, 0 * things.members):
+        for tail in tails:
+            pairs.join_lone(combined_hashes(name, member, tail))
+        home = combined_hashes(name, member, tails[0])
+        doubtful = (things.unordered | ~pairs.balanced(home)) & pairs.free
+        if among(home[doubtful & things.earlier], home[doubtful & ~things.earlier]).any():
+            pairs.join_in_order(combined_hashes(home, *extents()), doubtful)
+            pairs.join_in_order(combined_hashes(home, extents().own), doubtful)
+        pairs.join_in_order(home)
+    return pairs
 
 
 class Pairs:

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from binheft.ledger.groupings import labels_of
+from binheft.ledger.groupings import STAND_INS, labels_of
 from binheft.ledger.layers import Attribution
 from binheft.ledger.painting import Canvas
-from binheft.model.arrays import Ints, containing, joined, pick
+from binheft.ledger.steady import linkage_free_hashes, steady_names
+from binheft.model.arrays import Ints, among, containing, joined, narrowed, pick, repeated
 from binheft.model.ledger import Labels, Ledger
+from binheft.model.names import Names, combined_hashes
 from binheft.model.ranges import NamedRanges
 from binheft.model.sections import Sections
+from binheft.model.size import FUNCTION_LABELS
 
 
 def edges_of(views: dict[str, NamedRanges]) -> Ints:
@@ -32,5 +35,25 @@ def with_range_views(
         both = Labels.concat([own, rest])
         codes = np.empty(len(label), np.int32)
         codes[np.argsort(label < 0, kind="stable")] = both.codes
-        labels[view] = replace(both, codes=codes)
+        if view in STAND_INS and view in FUNCTION_LABELS:
+            codes = np.append(np.arange(len(own.names)), _same_functions(own, rest))[codes]
+        labels[view] = replace(both, codes=narrowed(codes))
     return replace(ledger, labels=labels)
+
+
+def _same_functions(table: Labels, symbols: Labels) -> Ints:
+    """For each symbol, its function's code in the table; or else a code of its own, after those.
+
+    So a function's literals and unwind records are in the row that has its code.
+    """
+    count = len(table.names)
+    both = Labels.concat([table, symbols])
+    name = linkage_free_hashes(steady_names(both, np.ones(len(both.names), bool)))
+    file = (both.scopes or Names.blank(len(name))).path_tails(1).hashes()
+    codes = np.arange(count, len(name))
+    for keys in (name, combined_hashes(name, file)):
+        lone = np.flatnonzero(~repeated(keys[:count]))
+        lone = lone[np.argsort(keys[lone])]
+        known = among(keys[count:], keys[lone])
+        codes[known] = lone[np.searchsorted(keys[lone], keys[count:][known])]
+    return codes

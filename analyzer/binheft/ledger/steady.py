@@ -22,6 +22,7 @@ _LIBCXX_TAG = re.compile(rb"B(?:7v|8[a-z]{2}|9[a-z]{3})[0-9]{6}")
 _NUMBERED = (
     b"OUTLINED_FUNCTION_", b"GCC_except_table", b"__unnamed_", b"_MergedGlobals",
 )  # fmt: skip
+_PARTS = (b".cold", b".hot", b".part", b".isra", b".constprop", b".specialized")
 _NUMBER = re.compile(rb"[0-9]{1,10}$")
 
 
@@ -49,6 +50,16 @@ def steady_names(owners: Labels, eligible: Bools) -> Names:
         for name in names.take(rows).tolist()
     ]
     return names.replaced(rows, Names.of(steady))
+
+
+def is_part_of_function(names: Names, steady: Names) -> Bools:
+    """The pieces and specialised copies that a compiler splits off, by the suffix they lost."""
+    cut = np.flatnonzero(steady.lengths < names.lengths)
+    own, stems = names.take(cut), steady.lengths[cut]
+    suffixes = Names(own.blob, own.starts + stems, own.lengths - stems)
+    found = np.zeros(len(names), bool)
+    found[cut] = suffixes.startswith(*_PARTS)
+    return found
 
 
 def linkage_free_hashes(names: Names) -> Hashes:

@@ -13,7 +13,7 @@ from binheft.ledger.layers import Layers
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick, stable_order
 from binheft.model.image import Image, Kind, References
 from binheft.model.names import Names
-from binheft.model.sections import Class, SectionFlag
+from binheft.model.sections import Class
 
 LONGEST_GUESS = 2048
 """As long as a table with a word for each value of a byte."""
@@ -51,8 +51,7 @@ def paint_tables(
             _CASE * _count_cases(image, position[row], size[row], user[row]),
             0,
         )
-    is_slot = image.sections.has(SectionFlag.SLOTS)[image.sections.index_of(position)]
-    size = np.minimum(size, np.where(is_slot, image.pointer_size, known + longest))
+    size = np.minimum(size, known + longest)
 
     choice = np.where(is_jump, 0, np.where(holds_pointer, 1, 2))
     kinds, labels = ints(list(_KINDS)), layers.named(Names.of(_KINDS.values()))
