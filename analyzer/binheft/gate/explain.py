@@ -10,7 +10,7 @@ from binheft.gate.running import Runnable, Runner
 from binheft.gate.savings import Adviser
 from binheft.gate.sources import source_name, source_of
 from binheft.gate.targets import Target
-from binheft.ledger.analysis import Analysis, analyse
+from binheft.ledger.analysis import Analysis
 from binheft.ledger.demangle import display_name
 from binheft.model.causes import Cause, CauseKind, Causes
 from binheft.model.errors import BinheftError
@@ -50,6 +50,7 @@ class Explainer:
             return Explanation()
         self.notes += causes.notes
         savings = self._adviser.savings(check.metric, targets, check.excess, regions)
+        self.notes += self._adviser.notes
         return Explanation(bool(old), causes, savings=savings)
 
 
@@ -61,7 +62,7 @@ def _causes(
 
     def analyses() -> Iterator[Analysis]:
         for binary in (member for target in targets for member in target.members):
-            yield from analyse(binary.file, binary.companions) if binary.file else ()
+            yield from binary.analyses()
 
     before, after = both_sides(old, targets, regions) if old else (None, one_side(targets, regions))
     return find_causes(before, after, metric, analyses)

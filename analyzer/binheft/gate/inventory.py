@@ -20,7 +20,7 @@ from binheft.model.arrays import (
     spread,
 )
 from binheft.model.image import Kind, Ranges
-from binheft.model.ledger import Labels, Lack
+from binheft.model.ledger import Labels
 from binheft.model.names import Names
 from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class, SectionFlag
@@ -35,8 +35,6 @@ def inventory_of(analysis: Analysis, with_strings: bool) -> Inventory:
     strings, fragments = _text(analysis) if with_strings else (_NO_STRINGS, _NO_STRINGS)
     return Inventory(
         architecture=image.architecture,
-        stripped=analysis.lacks_symbols,
-        opaque=bool(analysis.ledger.lacks & (Lack.MACHINE_CODE | Lack.NESTED_ARCHIVES)),
         exports=_each_once(symbols.name.take(symbols.has(SymbolFlag.EXPORTED))),
         imports=_each_once(_imports(analysis)),
         initializers=_initializers(analysis),

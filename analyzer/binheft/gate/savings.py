@@ -19,6 +19,8 @@ from binheft.model.regions import Region
 from binheft.model.savings import Finding, LeftOut
 
 _LARGEST_ITEMS = 200
+_LARGEST_SEARCHED = 64 << 20
+_UNREAL = (LeftOut.PART, LeftOut.DONE)
 _CLASSES_OF = {
     **{name: (name,) for name in CLASSES},
     "global_data": GLOBAL_DATA,
@@ -31,6 +33,7 @@ _CLASSES_OF = {
 class Adviser:
     """Looks through each file once. A snapshot holds too little to look through."""
 
+    notes: list[str] = field(default_factory=list)
     _findings: dict[tuple[Target, bool], Sequence[Finding]] = field(default_factory=dict)
 
     def savings(
@@ -65,18 +68,27 @@ class Adviser:
         return tuple(chosen)
 
     def _of(self, binary: Target, every_item: bool) -> Sequence[Finding]:
-        from binheft.insights.savings import find_savings
+        key = binary, every_item
+        if key not in self._findings:
+            found = self._search(binary, 0 if every_item else _LARGEST_ITEMS) if binary.file else ()
+            self._findings[key] = [own for own in found if own.left_out not in _UNREAL]
+        return self._findings[key]
 
-        key, top = (binary, every_item), 0 if every_item else _LARGEST_ITEMS
-        if key not in self._findings and binary.file:
-            try:
-                found = find_savings([binary.file], companions=binary.companions, top=top).findings
-            except BinheftError:
-                # The verdict stands without advice, as for a fat file or an archive with no roots.
-                found = ()
-            unreal = (LeftOut.PART, LeftOut.DONE)
-            self._findings[key] = [own for own in found if own.left_out not in unreal]
-        return self._findings.get(key, ())
+    def _search(self, binary: Target, top: int) -> Sequence[Finding]:
+        from binheft.insights.savings import savings_of
+
+        if binary.ledger.vm.sum() > _LARGEST_SEARCHED:
+            self.notes.append(
+                f"To keep the gate quick, a file as large as {binary.name} is not searched for "
+                "savings; run 'binheft savings' on it."
+            )
+            return ()
+        try:
+            slices = binary.analyses()
+            return savings_of(slices[0], top).findings if len(slices) == 1 else ()
+        except BinheftError:
+            # The verdict stands without advice, as for an archive with no roots.
+            return ()
 
 
 def _saving(findings: Sequence[Finding], size: int, place: str) -> Saving:

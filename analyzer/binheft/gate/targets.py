@@ -9,6 +9,7 @@ from pathlib import Path
 
 from binheft.gate.capture import capture
 from binheft.gate.paths import distinct_files, expand
+from binheft.ledger.analysis import Analysis
 from binheft.ledger.load import is_snapshot, ledger_of, parts_of, snapshot_of
 from binheft.model.errors import BinheftError
 from binheft.model.gate import Rules
@@ -27,6 +28,7 @@ class Target:
     companions: Companions = field(default_factory=Companions)
     folder: str = ""
     """What the snapshot that it is in left off the front of its path."""
+    _analyses: list[Analysis] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -43,6 +45,12 @@ class Target:
     @property
     def inventories(self) -> list[Inventory]:
         return [own for binary in self.artifact.binaries for own in binary.inventories]
+
+    def analyses(self) -> list[Analysis]:
+        """Of each slice of a binary on disk. Those in a folder are read again for it."""
+        if self.file and not self._analyses:
+            capture(self.file, self.name, self.companions, False, keep=self._analyses.append)
+        return self._analyses
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -90,8 +98,10 @@ class Build:
             self.commands |= snapshot.commands
             self.is_live = False
         else:
-            artifact = capture(path, path.as_posix(), companions, with_strings, with_download)
-            self.targets.append(Target(artifact, path, companions))
+            kept: list[Analysis] = []
+            name = path.as_posix()
+            artifact = capture(path, name, companions, with_strings, with_download, kept.append)
+            self.targets.append(Target(artifact, path, companions, _analyses=kept))
 
 
 def targets_at(paths: Sequence[Path], targets: Sequence[Target]) -> list[Target]:
