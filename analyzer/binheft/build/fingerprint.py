@@ -76,7 +76,8 @@ def digest(*parts: object) -> str:
 
 
 def _scripts(folder: Path, commit: str | None) -> str:
-    for where in [("-e.", commit)] if commit else [("--untracked", "-e."), ("--no-index", "-e.")]:
+    as_they_are = [(way, "--exclude-standard", "-e.") for way in ("--untracked", "--no-index")]
+    for where in [("-e.", commit)] if commit else as_they_are:
         # Git also refuses when no file matches.
         with suppress(BinheftError):
             return git(folder, "grep", "-h", "-I", *where, "--", *_SCRIPTS)

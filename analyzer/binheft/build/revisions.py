@@ -4,9 +4,8 @@ Every revision is built, read and run at one path, the stage. Paths end up in `_
 information, run paths and Rust's hashes, so two paths would make two different binaries.
 """
 
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,18 +13,24 @@ from binheft.build.checkout import check_out, copy_working_tree, linked_from_out
 from binheft.build.commands import Progress
 from binheft.build.fingerprint import digest, fingerprint, stamps
 from binheft.build.git import GitError, Repository, git
+from binheft.build.lock import locked
 from binheft.build.products import read_product
 from binheft.build.project import Project, build_project, is_linked
 from binheft.build.trees import anchor_links, remove_tree
 from binheft.cache import cache_folder
+from binheft.ledger.analysis import Analysis
 from binheft.ledger.load import Parts, parts_of
 from binheft.ledger.snapshot import read_snapshot, write_snapshot
 from binheft.model.errors import BinheftError
 from binheft.model.history import Revision
+from binheft.model.size import CAUSE_LABELS, STANDARD_VIEWS, Needs
 from binheft.model.snapshot import Artifact, Binary, Snapshot
 
 _KEPT_TREES = 4
 _WORKING_KEY = "working-tree"
+
+Examine = Callable[[Sequence[Analysis], Path], None]
+"""Is shown a build while its files exist, and may keep what it learns in the sidecar."""
 
 
 def repository_of(project: Project) -> Repository:
@@ -40,7 +45,12 @@ class Stage:
     """One repository's part of the cache. Use it through `open_stage`."""
 
     def __init__(
-        self, repository: Repository, project: Project, rebuild: bool, progress: Progress
+        self,
+        repository: Repository,
+        project: Project,
+        rebuild: bool,
+        progress: Progress,
+        examine: Examine,
     ) -> None:
         self.home = cache_folder("revisions", digest(repository.root))
         self.folder = self.home / "stage"
@@ -50,6 +60,7 @@ class Stage:
         within = project.root.relative_to(repository.root) if inside else Path()
         self.project = replace(project, root=self._source / within)
         self._repository, self._rebuild, self._progress = repository, rebuild, progress
+        self._examine = examine
         self._keys: dict[str, str] = {}
         self._staged: Path | None = None
         self._built: set[str] = set()
@@ -72,10 +83,14 @@ class Stage:
         self.clear()
         remove_tree(tree)
         record.unlink(missing_ok=True)
+        self.sidecar(revision).unlink(missing_ok=True)
         write_snapshot(self._built_snapshot(revision, step), record)
         self._built.add(key)
         self._staged = tree if runnable else None
         return self._read(record, revision)
+
+    def sidecar(self, revision: Revision) -> Path:
+        return self.home / f"{self._key(revision)}.uses"
 
     def present(self, revision: Revision) -> None:
         """Put a runnable revision's files where they were built."""
@@ -154,10 +169,13 @@ class Stage:
             for path in made
             if path not in linked
         ]
-        artifacts = [self._artifact(path) for path in linked]
+        analyses: list[Analysis] = []
+        needs = Needs((*STANDARD_VIEWS, *CAUSE_LABELS), keep=analyses.append)
+        artifacts = [self._artifact(path, needs) for path in linked]
+        self._examine(analyses, self.sidecar(revision))
         return Snapshot((replace(artifacts[0], notes=tuple(notes)), *artifacts[1:]))
 
-    def _artifact(self, path: Path) -> Artifact:
+    def _artifact(self, path: Path, needs: Needs) -> Artifact:
         if not path.resolve().is_relative_to(self.folder):
             raise BinheftError(
                 f"{path}: is outside the revision's own folders, so builds would share it; "
@@ -165,35 +183,24 @@ class Stage:
             )
         place = path.parent.resolve() / path.name
         base = next(f for f in (self.build, self._source, place.parent) if place.is_relative_to(f))
-        ledger = read_product(path).ledger
+        ledger = read_product(path, needs).ledger
         return Artifact(place.relative_to(base).as_posix(), (Binary("", ledger),))
 
 
 @contextmanager
 def open_stage(
-    repository: Repository, project: Project, rebuild: bool, progress: Progress
+    repository: Repository,
+    project: Project,
+    rebuild: bool,
+    progress: Progress,
+    examine: Examine = lambda *_: None,
 ) -> Iterator[Stage]:
-    stage = Stage(repository, project, rebuild, progress)
+    stage = Stage(repository, project, rebuild, progress, examine)
     # In CI the cache is often inside the checkout.
     (stage.home / ".gitignore").write_text("*\n")
-    # SQLite's is the standard library's one lock that every system drops when its holder dies.
-    with closing(sqlite3.connect(stage.home / "lock", timeout=1)) as lock:
-        if not _acquired(lock, stage.home):
-            progress(f"waiting for another binheft that is building {repository.root}")
-            while not _acquired(lock, stage.home):
-                pass
+    with locked(stage.home, str(repository.root), progress):
         try:
             yield stage
         finally:
             stage.clear()
             remove_tree(stage.home / f"{_WORKING_KEY}.tree")
-
-
-def _acquired(lock: sqlite3.Connection, home: Path) -> bool:
-    try:
-        lock.execute("BEGIN EXCLUSIVE")
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise BinheftError(f"{home}: cannot lock the cache: {error}") from error
-        return False
-    return True

@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
+
+from binheft.causes.files import source_name
 from binheft.gate.amounts import parse_bytes
 from binheft.gate.evidence import require_evidence
-from binheft.gate.sources import source_name, units_of_symbols
+from binheft.gate.inventory import owner_text
 from binheft.gate.targets import Target
 from binheft.gate.text_runs import SHORTEST_RUN
 from binheft.ledger.demangle import display_name
@@ -121,8 +124,7 @@ def _texts(wanted: str, inventory: Inventory) -> Iterator[Match]:
             start = 0 if anchor in text[:_LONGEST_WHOLE] else text.find(anchor)
             shown = text[start : start + _LONGEST_WHOLE]
             shown = "..." * (start > 0) + shown + "..." * (start + len(shown) < len(text))
-            owner = display_name(strings.owner.raw(row))
-            yield Match(shown, "" if owner.startswith("[") else owner, int(strings.size[row]))
+            yield Match(shown, owner_text(strings.owner.raw(row)), int(strings.size[row]))
 
 
 def _defined(pattern: str, ledger: Ledger) -> Iterator[Match]:
@@ -133,10 +135,20 @@ def _defined(pattern: str, ledger: Ledger) -> Iterator[Match]:
     found += [
         (ledger.aliases.symbol[row], name) for row, name in _named(pattern, ledger.aliases.names)
     ]
-    sizes, units = sum_by(symbols.codes, ledger.vm, len(symbols.names)), units_of_symbols(ledger)
+    sizes, units = sum_by(symbols.codes, ledger.vm, len(symbols.names)), _units_of_symbols(ledger)
     for code, name in found:
         if not name.endswith(_STUBS):
             yield Match(name, source_name(units.text(code)), int(sizes[code]) or None)
+
+
+def _units_of_symbols(ledger: Ledger) -> Names:
+    """For each code of the ledger's symbols, the unit that it is from, or nothing."""
+    symbols, units = ledger.labels["symbol"], ledger.labels["unit"]
+    # The last row written for a symbol is its largest, which is its own code or data.
+    order = np.argsort(ledger.vm, kind="stable")
+    unit = np.zeros(len(symbols.names), int)
+    unit[symbols.codes[order]] = units.codes[order]
+    return units.names.only(units.named).take(unit)
 
 
 def _named(pattern: str, names: Names) -> Iterator[tuple[int, str]]:

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from binheft.causes.files import source_of
 from binheft.causes.find import find_causes
 from binheft.gate.figures import both_sides, one_side, regions_of
+from binheft.gate.inventory import owner_text
 from binheft.gate.running import Runnable, Runner
 from binheft.gate.savings import Adviser
-from binheft.gate.sources import source_name, source_of
 from binheft.gate.targets import Target
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.demangle import display_name
@@ -88,7 +89,7 @@ def _doc_strings(targets: Sequence[Target], old: Sequence[Target]) -> Causes:
             for text, size in zip(texts, strings.size[strings.is_doc].tolist(), strict=True):
                 sizes[text] += sign * size
     rows = [
-        Cause(CauseKind.SYMBOL, to_text(text), size, source_name(display_name(owners[text])))
+        Cause(CauseKind.SYMBOL, to_text(text), size, owner_text(owners[text]))
         for text, size in sizes.most_common()
         if size
     ]

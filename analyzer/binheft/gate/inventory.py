@@ -7,6 +7,7 @@ import numpy as np
 from binheft.gate.text_runs import narrow_runs, wide_runs
 from binheft.insights.literals import string_table
 from binheft.ledger.analysis import Analysis
+from binheft.ledger.demangle import display_name
 from binheft.model.arrays import (
     Bools,
     Ints,
@@ -41,6 +42,11 @@ def inventory_of(analysis: Analysis, with_strings: bool) -> Inventory:
         strings=strings,
         fragments=fragments,
     )
+
+
+def owner_text(owner: bytes) -> str:
+    """Of a string. A snapshot keeps only its name, in brackets where that is our own label."""
+    return "" if owner.startswith(b"[") else display_name(owner)
 
 
 def _imports(analysis: Analysis) -> Names:
