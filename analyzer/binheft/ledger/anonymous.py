@@ -9,6 +9,7 @@ from binheft.formats.literals import Literals
 from binheft.ledger.demangle import FUNCTION_PREFIX
 from binheft.ledger.layers import Layers
 from binheft.ledger.painting import Canvas
+from binheft.ledger.users import Referrers
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -22,11 +23,9 @@ from binheft.model.arrays import (
     ints,
     offsets_of,
     pick,
-    run_starts,
     spread,
-    stable_order,
 )
-from binheft.model.image import Image, Kind, Ranges, References
+from binheft.model.image import Image, Kind, Ranges
 from binheft.model.names import Names, combined_hashes
 from binheft.model.owners import Role
 from binheft.model.sections import PROGRAM, Class, SectionFlag
@@ -48,23 +47,6 @@ def reach(layers: Layers, starts: Ints, edges: Ints) -> Ints:
     return np.maximum(
         np.minimum(following, pick(layers.canvas.ends, layers.canvas.gap_of(starts))) - starts, 0
     )
-
-
-class Referrers:
-    """For each position that is referred to and has no owner yet, the first place that does so."""
-
-    def __init__(self, layers: Layers, references: References) -> None:
-        rows = np.flatnonzero(references.target >= 0)
-        rows = rows[stable_order(references.target[rows])]
-        rows = rows[run_starts(references.target[rows])]
-        rows = rows[layers.canvas.gap_of(references.target[rows]) >= 0]
-        self.targets, self.sources = references.target[rows], references.source[rows]
-
-    def of(self, position: Ints, size: Ints) -> Ints:
-        """A place that refers into each range, or NOWHERE."""
-        first = np.searchsorted(self.targets, position)
-        found = first < np.searchsorted(self.targets, position + size)
-        return pick(self.sources, np.where(found, first, NOWHERE))
 
 
 def paint_functions(layers: Layers, image: Image) -> None:

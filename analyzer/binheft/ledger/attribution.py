@@ -1,17 +1,23 @@
 """Giving every byte of an image an owner, from the surest evidence to the weakest."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from binheft.formats.literals import Literals
 from binheft.ledger import anonymous
+from binheft.ledger.demangle import is_rust
 from binheft.ledger.gpu import paint_gpu_code
 from binheft.ledger.layers import Layers
 from binheft.ledger.literals import unowned_literals
 from binheft.ledger.tables import paint_tables
+from binheft.ledger.users import Referrers, in_order_of_names
 from binheft.model.arrays import (
+    NOWHERE,
     Bools,
     Ints,
     among,
+    containing,
     distinct,
     filled,
     ints,
@@ -20,7 +26,7 @@ from binheft.model.arrays import (
     stable_order,
 )
 from binheft.model.debug import DebugInfo
-from binheft.model.image import Image, Kind, Ranges, References
+from binheft.model.image import Claim, Image, Kind, Ranges, References
 from binheft.model.ledger import Aliases
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag, Symbols
@@ -29,6 +35,7 @@ from binheft.model.symbols import SymbolFlag, Symbols
 _NAMED_LITERALS = (b"??_C@_", b"__real@", b"__xmm@", b"__ymm@", b"__zmm@", b"$SG")
 _VTABLES = (b"_ZTV", b"_ZTT", b"_ZTC", b"??_7", b"??_8")
 _RTTI = (b"_ZTI", b"_ZTS", b"??_R")
+_SAMPLE = 4096
 
 # Where only exports have names, the gap after one may hold any number of other things.
 _LONGEST_EXPORT = 64 << 10
@@ -43,19 +50,25 @@ def attribute(
     islands = image.islands
     layers.canvas.split(distinct(np.append(islands.position, islands.position + islands.size)))
     paint_gpu_code(layers, image)
-    for claim in image.claims:
-        cause = -1 if claim.cause is None else claim.cause
-        layers.paint(claim.position, claim.size, claim.kind, layers.label(claim.label), cause)
-
     is_label = symbols.has(SymbolFlag.LABEL) | symbols.name.startswith(*_NAMED_LITERALS)
     placed = symbols.position >= 0
     # gcc's link-time optimiser marks each unit's debug information with a name of its own.
     is_label |= image.sections.in_class(symbols.position, Class.DEBUG)
     chosen, aliases = _one_for_each_place(symbols, placed & ~is_label)
     sized = chosen[symbols.size[chosen] > 0]
+    for claim in image.claims:
+        claim = _in_runs(claim, Ranges(symbols.position[sized], symbols.size[sized]))
+        cause = NOWHERE if claim.cause is None else claim.cause
+        layers.paint(claim.position, claim.size, claim.kind, layers.label(claim.label), cause)
     _paint_symbols(layers, image, symbols, sized, symbols.size[sized])
 
-    referrers = anonymous.Referrers(layers, references)
+    # A sample tells, as a program with any Rust in it has much.
+    if (
+        len(references.source)
+        and is_rust(symbols.name.take(sized[:: 1 + len(sized) // _SAMPLE])).any()
+    ):
+        references = in_order_of_names(references, symbols.take(sized))
+    referrers = Referrers(layers, references)
     literals = unowned_literals(image, layers.canvas, symbols, referrers.targets)
     pieces = _input_sections(debug)
     edges = [symbols.position[placed], pieces.position, pieces.position + pieces.size]
@@ -74,6 +87,18 @@ def attribute(
     paint_tables(layers, image, references, referrers, joined(edges))
     anonymous.paint_rest(layers, image)
     return layers, aliases
+
+
+def _in_runs(claim: Claim, symbols: Ranges) -> Claim:
+    """A table of pointers has its relocations side by side. As one range they cost far less."""
+    if claim.kind != Kind.RELOCATION or claim.cause is None or not len(claim.cause):
+        return claim
+    holder = containing(symbols.position, symbols.position + symbols.size, claim.cause)
+    starts = run_starts(holder) | (holder == NOWHERE)
+    starts[1:] |= claim.position[1:] != (claim.position + claim.size)[:-1]
+    first = np.flatnonzero(starts)
+    size = np.add.reduceat(claim.size, first)
+    return replace(claim, position=claim.position[first], size=size, cause=claim.cause[first])
 
 
 def _one_for_each_place(symbols: Symbols, eligible: Bools) -> tuple[Ints, Aliases]:
@@ -124,7 +149,7 @@ def _longest_extents(image: Image, unsized: Symbols, exports_only: bool) -> Ints
 
 
 def _likely_ends(
-    image: Image, exports_only: bool, literals: Literals, referrers: anonymous.Referrers
+    image: Image, exports_only: bool, literals: Literals, referrers: Referrers
 ) -> list[Ints]:
     """Where something else starts, though no symbol says so."""
     functions = image.functions

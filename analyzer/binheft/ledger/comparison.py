@@ -144,7 +144,7 @@ def _with_names_of(before: Ledger, after: Ledger) -> Ledger:
                 np.array(list(changed), int), Names.of(changed.values())
             )
             labels[view] = replace(labels[view], names=names)
-    return replace(before, labels=labels)
+    return replace(before, name=after.name, labels=labels)
 
 
 def _file_name(ledger: Ledger) -> str:

@@ -61,8 +61,9 @@ def symbol_labels(
     if members is not None:
         single = members.lengths[used] > 0
     elif scopes.lengths.any():
-        # Where statics have their files, the linker has seen to it that the others differ.
-        single = (scopes.lengths[used] > 0) | rust
+        # The linker has seen to it that globals differ, and those that it hid, which have sizes.
+        maybe_static = symbols.has(SymbolFlag.UNSIZED) & ~symbols.has(SymbolFlag.GLOBAL)
+        single = (maybe_static | (scopes.lengths > 0))[used] | rust
     else:
         single = ~symbols.has(SymbolFlag.WEAK)[used] | rust
     return _numbered(labels, ranges, used[single], names.take(single), rust[single])

@@ -19,7 +19,7 @@ from binheft.model.arrays import (
     ints,
     offsets_of,
     run_starts,
-    stable_order,
+    sorted_with_order,
 )
 from binheft.model.frozen import frozen
 from binheft.model.image import Kind
@@ -127,9 +127,7 @@ class Layers:
         return pieces
 
     def finish(self) -> Attribution:
-        position = ints(np.concatenate(self._columns.pop(0)))
-        order = stable_order(position)
-        position = position[order]
+        position, order = sorted_with_order(ints(np.concatenate(self._columns.pop(0))))
         size, kind, inferred, owner, cause = (
             np.concatenate(self._columns.pop(0))[order] for _ in range(5)
         )
@@ -157,8 +155,8 @@ def _roots(position: Ints, cause: Ints, kind: Ints) -> Ints:
     root = itself.copy()
     charged = itself[cause >= 0]
     # In order, the search stays in the processor's cache, and each cause is looked up once.
-    charged = charged.take(stable_order(cause.take(charged)))
-    cause = cause.take(charged)
+    cause, order = sorted_with_order(cause.take(charged))
+    charged = charged.take(order)
     firsts = np.flatnonzero(run_starts(cause))
     holder = np.searchsorted(position, ints(cause[firsts]), "right").astype(np.int32) - 1
     root[charged] = np.repeat(holder, np.diff(firsts, append=len(cause)))

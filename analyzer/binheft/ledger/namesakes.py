@@ -20,6 +20,7 @@ from binheft.model.arrays import (
     factorize,
     ordinals_of,
     repeated,
+    run_starts,
     sum_by,
     zeros,
 )
@@ -147,8 +148,11 @@ class Pairs:
 
 def _matched(old: Ints, old_keys: Hashes, new: Ints, new_keys: Hashes) -> tuple[Ints, Ints]:
     """Those with a key that the other side has too, side by side. No side repeats a key."""
-    in_new, in_old = among(old_keys, new_keys), among(new_keys, old_keys)
-    return old[in_new][np.argsort(old_keys[in_new])], new[in_old][np.argsort(new_keys[in_old])]
+    keys = np.append(old_keys, new_keys)
+    order = np.argsort(keys)
+    second = np.flatnonzero(~run_starts(keys[order]))
+    pairs = order[second - 1], order[second]
+    return old[np.minimum(*pairs)], new[np.maximum(*pairs) - len(old)]
 
 
 def qualifiers(namesakes: Sequence[Owner]) -> list[str]:

@@ -27,7 +27,7 @@ _LEAST_TELLING_SIZE = 48
 _MOST_CHANCE = 0.02
 _MOST_RESIZED, _MOST_IF_MOVED = 2, 1.1
 # Names are slow to take apart. The largest are tried, and then more while most turn out renamed.
-_FIRST_TRIED = 1000
+_FIRST_TRIED = 500
 _SCOPE = re.compile(r"(?:\b\w+|\(anonymous namespace\))::")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _HUNGARIAN = {"k", "g", "s", "m"}
@@ -65,14 +65,13 @@ def find_renames(before: Ledger, after: Ledger, symbols: Grouping) -> Renames:
         return Renames(old.group[:0], new.group[:0])
     lone = _Lone(*map(joined, zip(old, new, strict=True)))
     earlier = np.arange(len(lone.group)) < len(old.group)
-    chance = _chance_of_equal_sizes(lone.size, earlier)
     largest = np.argsort(-lone.size, kind="stable")
     count = _FIRST_TRIED
     while True:
         rows = largest[:count]
         pairs, tried = Pairs(earlier[rows]), _Lone(*(column[rows] for column in lone))
         _pair_by_name(pairs, tried, symbols.readable(tried.group))
-        _pair_by_size(pairs, tried, chance[rows])
+        _pair_by_size(pairs, tried, _chance_of_equal_sizes(tried.size, lone.size, earlier))
         if count >= len(largest) or pairs.free.mean() > 1 / 2:
             old_rows = np.flatnonzero(earlier[rows] & ~pairs.free)
             return Renames(tried.group[old_rows], tried.group[pairs.partner[old_rows]])
@@ -135,14 +134,14 @@ def _pair_by_size(pairs: Pairs, lone: _Lone, chance: Shares) -> None:
         pairs.join_lone(combined_hashes(sized, neighbour), is_telling & (chance <= 1))
 
 
-def _chance_of_equal_sizes(size: Ints, earlier: Bools) -> Shares:
+def _chance_of_equal_sizes(size: Ints, every_size: Ints, earlier: Bools) -> Shares:
     """How many unrelated pairs would match by chance, among the sizes from half to twice each.
 
     A round size is likelier: between 2,048 and 8,192 there are few multiples of 4,096.
     """
     old_near, new_near = (
         np.searchsorted(own, size * 2, "right") - np.searchsorted(own, size // 2)
-        for own in (np.sort(size[earlier]), np.sort(size[~earlier]))
+        for own in (np.sort(every_size[earlier]), np.sort(every_size[~earlier]))
     )
     equally_round = 1.5 * size / np.maximum(size & -size, 1)
     chance: Shares = old_near * new_near / np.maximum(equally_round, 1)

@@ -8,8 +8,9 @@ import numpy as np
 
 from binheft.files import release
 from binheft.formats.machines import machine_of
-from binheft.ledger.anonymous import Referrers, reach
+from binheft.ledger.anonymous import reach
 from binheft.ledger.layers import Layers
+from binheft.ledger.users import Referrers
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick, stable_order
 from binheft.model.image import Image, Kind, References
 from binheft.model.names import Names

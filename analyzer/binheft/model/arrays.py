@@ -127,21 +127,30 @@ def among(values: Records, others: Records | Sequence[int]) -> Bools:
 
 
 def stable_order(values: Ints) -> Ints:
-    """A stable argsort of values that are not negative. Sorting plain numbers is far faster."""
+    return sorted_with_order(values)[1]
+
+
+def sorted_with_order(values: Ints) -> tuple[Ints, Ints]:
+    """The values sorted, and a stable argsort. Sorting each with its index in it is far faster."""
     bits = len(values).bit_length()
-    if not len(values) or int(values.max()).bit_length() + bits > 63:
-        return np.argsort(values, kind="stable")
+    if max(int(values.max(initial=0)), -int(values.min(initial=0))).bit_length() + bits > 63:
+        order = np.argsort(values, kind="stable")
+        return values[order], order
     keys = ints(values) << bits
     keys += np.arange(len(values))
     keys.sort()
-    keys &= (1 << bits) - 1
-    return keys
+    order = keys & (1 << bits) - 1
+    keys >>= bits
+    return keys, order
 
 
 def repeated(keys: NDArray[Any]) -> Bools:
     """True for each key that another equals."""
-    ordered = np.sort(keys)
-    return among(keys, ordered[~run_starts(ordered)])
+    order = np.argsort(keys)
+    later = np.flatnonzero(~run_starts(keys[order]))
+    found = np.zeros(len(keys), bool)
+    found[order[later]] = found[order[later - 1]] = True
+    return found
 
 
 def ordinals_of(keys: NDArray[Any]) -> Ints:
@@ -155,8 +164,12 @@ def ordinals_of(keys: NDArray[Any]) -> Ints:
 
 def factorize(keys: NDArray[Any]) -> tuple[Ints, Ints]:
     """A dense code for each key, in key order, and the first row that has each code."""
-    order = np.argsort(keys)
-    first = run_starts(keys[order])
+    if keys.dtype.kind == "i":
+        ordered, order = sorted_with_order(keys)
+    else:
+        order = np.argsort(keys)
+        ordered = keys[order]
+    first = run_starts(ordered)
     codes = np.empty(len(keys), np.int64)
     codes[order] = np.cumsum(first) - 1
     return codes, np.minimum.reduceat(order, np.flatnonzero(first)) if len(keys) else ints()
