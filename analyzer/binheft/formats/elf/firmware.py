@@ -25,6 +25,8 @@ _BARE_TOOLCHAINS = (Machine.ARM, Machine.ARM64, Machine.RISCV, Machine.AVR, Mach
 _BANK_GAP = 1 << 16
 """Sections further apart than this are not taken to be in one memory."""
 
+_BLOCK_BITS = 24
+
 _RESERVED = re.compile(rb"heap|stack")
 _OPENS = re.compile(
     rb"^_*s(heap|stack)|(heap|stack)_*(?:start|base|bottom|begin|mem)|(stack)_*limit"
@@ -83,7 +85,18 @@ def _placements(loading: Loading, headers: SectionHeaders) -> tuple[Placement, .
         placements.append(
             Placement(headers.name.text(row), address, size, stored, in_ram=stored != address)
         )
-    return _with_ram(placements, headers.has(elf.SHF_WRITE)[rows].tolist())
+    return _with_ram(_without_spare_flash(placements), headers.has(elf.SHF_WRITE)[rows].tolist())
+
+
+def _without_spare_flash(placements: list[Placement]) -> list[Placement]:
+    """A script may set flash aside for settings, with no contents. Memory maps keep flash and RAM
+    in different blocks of 16 MiB, which shows by where variables are copied from and to."""
+    copied = [(p.load_address, p.address) for p in placements if p.in_ram and p.size]
+    sources = {source >> _BLOCK_BITS for source, _ in copied if source is not None}
+    flash = sources - {to >> _BLOCK_BITS for source, to in copied if source is not None}
+    return [
+        replace(p, in_ram=p.in_ram and p.address >> _BLOCK_BITS not in flash) for p in placements
+    ]
 
 
 def _with_ram(placements: list[Placement], writable: list[bool]) -> tuple[Placement, ...]:
