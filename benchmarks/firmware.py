@@ -183,7 +183,7 @@ def symbol_pairs(path: Path) -> tuple[set[tuple[int, int]], set[tuple[int, int]]
     for table in _run("llvm-readelf-19", "-rW", path, cwd=path.parent).split("Relocation section"):
         if not re.match(r" '\.rela?\.(debug|ARM|eh_frame)", table):
             listed += re.findall(
-                r"^(\w+) +\w+ (R_\w+) +(\w+) +(\S+) ?(?: ([+-] \w+))?", table, re.M
+                r"^(\w+) +\w+ (R_\w+) +(\w+) +(\S+)(?: +([+-] \w+))?", table, re.M
             )
     sections, sites, targets = image.sections, [], []
     for site, kind, value, name, addend in listed:

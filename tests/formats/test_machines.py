@@ -146,3 +146,29 @@ def test_falling_into_the_next_function(tmp_path, target, body, falls):
     image = _linked(tmp_path, target, body)
     after = image.symbols.position[[row_of(image, "after")]]
     assert scanning.falls_into(image, after).tolist() == [falls]
+
+
+@pytest.mark.parametrize(
+    ("target", "call", "load", "step"),
+    [
+        (THUMB, "bl before", "ldr r0, =variable", "movs r1, #{}"),
+        (ARM, "bl before", "ldr r0, =variable", "mov r1, #{}"),
+        (ARM64, "bl before", "adrp x0, variable; add x0, x0, :lo12:variable", "mov w1, {}"),
+        (RISCV, "c.jal before; jal t0, after", "lw a0, -4(gp)", "li a1, {}"),
+        (X86_64, "call before", "lea variable(%rip), %rax", "mov ${}, %cl"),
+    ],
+)
+def test_copies_of_code_differ_only_in_what_is_blanked(tmp_path, target, call, load, step):
+    pool = "; .ltorg" * (target in (THUMB, ARM))
+    copies = [f".balign 32; copy{n}: {load}; {step.format(n // 2)}; {call}{pool}" for n in range(3)]
+    image = _linked(tmp_path, target, "; ".join([*copies, ".balign 32"]))
+    found = References.concat([scanning.code_references(image), scanning.data_references(image)])
+
+    def blanked(name):
+        start = image.symbols.position[row_of(image, name)]
+        code = np.append(image.numbers_at(start + np.arange(20), "u1"), [0] * 8).astype(np.uint8)
+        sites = found.source[(found.source >= start) & (found.source < start + 16)] - start
+        scanning.blank_operands(image, code, sites, sites >= 0, 20 - sites)
+        return code.tobytes()
+
+    assert blanked("copy0") == blanked("copy1") != blanked("copy2")

@@ -26,6 +26,7 @@ class SegmentType(IntEnum):
     TLS = 7
     GNU_EH_FRAME = 0x6474E550
     GNU_STACK = 0x6474E551
+    ARM_EXIDX = 0x70000001
 
 
 _NT_GNU_BUILD_ID = 3
@@ -56,6 +57,7 @@ _SEGMENT_TABLES: dict[int, tuple[str, Type]] = {
     SegmentType.INTERP: (".interp", Type.PROGBITS),
     SegmentType.NOTE: (".note", Type.NOTE),
     SegmentType.GNU_EH_FRAME: (".eh_frame_hdr", Type.PROGBITS),
+    SegmentType.ARM_EXIDX: (".ARM.exidx", Type.PROGBITS),
 }
 
 

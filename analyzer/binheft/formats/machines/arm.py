@@ -16,10 +16,11 @@ from binheft.formats.machines.machine import (
     Writes,
     bits,
     instruction_starts,
+    keep_bits,
     scattered,
     signed,
 )
-from binheft.model.arrays import Bools, Ints, among, ints, joined, pick
+from binheft.model.arrays import Bools, Bytes, Ints, among, gather, ints, joined, pick
 from binheft.model.image import Image, Mode
 from binheft.model.sections import SectionFlag
 
@@ -215,6 +216,14 @@ class Arm(Machine):
         uses = _together(*_Thumb(window).offsets(), *_Arm(window).offsets())
         wanted = ~among(uses.register, (_STACK_POINTER, _PROGRAM_COUNTER))
         return uses.offset[wanted], uses.number[wanted]
+
+    def blank_operands(self, code: Bytes, sites: Ints) -> None:
+        """Only branches: a pool's addresses are the same in functions that use the same things."""
+        word = ints(gather(code, sites, "<u4"))
+        is_thumb = word & 0x8000F800 == 0x8000F000
+        is_arm = (word >> 25 == 0x75) & (word & 0xF800 != 0x4800)
+        keep_bits(code, sites[is_thumb], 0xD000F800)
+        keep_bits(code, sites[is_arm], 0xFF000000)
 
     def falls_into(self, image: Image, positions: Ints) -> Bools:
         """Of the instructions that end Thumb code's soft-float entry points, or any of Arm's."""

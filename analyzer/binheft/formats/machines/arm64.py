@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from binheft.formats.machines.machine import Hits, Machine, Window, Writes, bits, signed
+from binheft.formats.machines.machine import Hits, Machine, Window, Writes, bits, keep_bits, signed
 from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, Records, among, ints, joined, pick
 from binheft.model.image import Image
 from binheft.model.platforms import Format
@@ -78,7 +78,7 @@ class Arm64(Machine):
     def blank_operands(self, code: Bytes, sites: Ints) -> None:
         words = code[: len(code) // 4 * 4].view("<u4")
         words[_is(_ADRP, words)] &= 0x9F00001F
-        words[sites[_is(_B_OR_BL, words[sites // 4])] // 4] &= 0xFC000000
+        keep_bits(code, sites[_is(_B_OR_BL, words[sites // 4])], 0xFC000000)
 
 
 def _is(form: tuple[int, int], word: Records) -> Bools:

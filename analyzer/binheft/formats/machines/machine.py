@@ -121,8 +121,13 @@ class Machine:
     def blank_operands(self, code: Bytes, sites: Ints) -> None:
         """Zero what depends on where the linker put things, in functions that are laid end to
         end and followed by eight spare bytes. Their references are at `sites`."""
-        for byte in range(4):
-            code[sites + byte] = 0
+        keep_bits(code, sites, 0)
+
+
+def keep_bits(code: Bytes, sites: Ints, mask: int) -> None:
+    """Zero the other bits of the little-endian word at each site."""
+    for index, byte in enumerate(mask.to_bytes(4, "little")):
+        code[sites + index] &= byte
 
 
 def bits(word: Ints, low: int, count: int) -> Ints:

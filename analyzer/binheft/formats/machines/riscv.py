@@ -15,10 +15,11 @@ from binheft.formats.machines.machine import (
     Writes,
     bits,
     instruction_starts,
+    keep_bits,
     scattered,
     signed,
 )
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick
+from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, among, gather, ints, pick
 from binheft.model.image import Image
 
 _LOAD, _LOAD_FLOAT, _ARITHMETIC, _AUIPC, _STORE, _STORE_FLOAT = 0x03, 0x07, 0x13, 0x17, 0x23, 0x27
@@ -123,6 +124,12 @@ class RiscV(Machine):
         load, slot = _Instructions(window).completed(_LOAD)
         is_stub = bits(ints(window.words[load // 4]), 15, 5) == _STUB_REGISTER
         return Hits(load - 4, slot).take(is_stub)
+
+    def blank_operands(self, code: Bytes, sites: Ints) -> None:
+        """Only jumps: absolute addresses are the same in functions that use the same things."""
+        word = ints(gather(code, sites, "<u4"))
+        keep_bits(code, sites[word & 0x7F == _JAL], 0xFFF)
+        keep_bits(code, sites[among(word & _C_MASK, (_C_J, _C_JAL))], 0xFFFF0000 | _C_MASK)
 
     def makes_address(self, image: Image, sources: Ints) -> Bools:
         return np.asarray(image.numbers_at(sources, "u1") & 0x7F == _ARITHMETIC)
