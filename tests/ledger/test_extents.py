@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from binheft.formats.binary import open_binary
-from binheft.ledger.analysis import by_section, read_ledger
+from binheft.ledger.analysis import read_ledger
+from binheft.ledger.sections import by_section
 from binheft.ledger.tables import LONGEST_GUESS
 from binheft.ledger.views import size_result
 from binheft.model.size import Chip, Companions, Query

@@ -63,9 +63,12 @@ def test_without_debug_information_they_follow_link_order_and_size(tmp_path: Pat
         "table (util.c)": ("changed", -3072),
         "table (util.c) #2": ("changed", 3072),
     }
-    assert list(changes(before, library(tmp_path / "less", "", y=1024)).values()) == [
-        ("removed", -4096)
-    ]
+    less = library(tmp_path / "less", "", y=1024)
+    assert changes(before, less) == {"table (util.c) #2": ("removed", -4096)}
+    (row,) = compare_ledgers(
+        *map(read_ledger, (before, less)), Query(("symbol",), ("rodata",), "^table")
+    ).rows
+    assert (row.owner.name, row.owner.scope, row.owner.ordinal) == ("table", "util.c", 1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -268,3 +269,29 @@ def test_a_fat_file_against_a_thin_one_compares_the_shared_slice(tmp_path: Path)
     document = binheft_json("compare", tmp_path / "fat.o", thin[0])
     assert (document["rows"], document["totals"]["file"]["before"]) == ([], thin[0].stat().st_size)
     assert "Only arm64" in document["notes"][0]
+
+
+def test_a_lone_binary_is_one_row_of_the_binary_view(tmp_path: Path) -> None:
+    before, after = (compiled(tmp_path, f"{n}.o", "gcc -c", f"char t[{n}];") for n in (10, 30))
+    assert list(rows_of(after, "binary")) == [str(after)]
+    assert changes(before, after, "--by", "binary", "--only", "bss") == {
+        str(after): ("changed", 20)
+    }
+
+
+def test_padding_with_no_file_bytes_is_not_the_largest_change(tmp_path: Path) -> None:
+    source = (
+        ".bss\nfirst: .zero %d\n.size first, . - first\n.balign %d\nlast: .zero 8\n.size last, 8\n"
+    )
+    before, after = (
+        read_ledger(compiled(tmp_path, name, "as", source % sizes, ".s"))
+        for name, sizes in (("a.o", (8, 16)), ("b.o", (24, 4096)))
+    )
+    query = Query(("symbol",), ("bss",))
+    comparison = compare_ledgers(before, after, query)
+    assert [(row.name, row.delta.vm) for row in comparison.rows] == [
+        ("first", 16),
+        ("[padding]", 4064),
+    ]
+    assert comparison.largest.name == "first"
+    assert compare_ledgers(before, after, replace(query, match="padding")).largest is None

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,32 +15,27 @@ from binheft.files import release
 from binheft.formats.binary import Binary, open_binary, reading
 from binheft.formats.rtti import rtti_symbols
 from binheft.formats.scanning import data_references, stored_pointers
-from binheft.formats.stripping import stripped_size
 from binheft.ledger.attribution import attribute
 from binheft.ledger.combine import combined
-from binheft.ledger.evidence import has_lost_names, lacks_of_file
-from binheft.ledger.gpu import gpu_code, gpu_ranges
+from binheft.ledger.evidence import has_lost_names
 from binheft.ledger.groupings import Grouping, grouping_of
 from binheft.ledger.identity import (
-    ARCHIVE,
     defining_members,
-    member_labels,
-    section_labels,
     symbol_labels,
 )
 from binheft.ledger.layers import Attribution
 from binheft.ledger.origins import origin_edges, origin_labels, symbol_scopes
 from binheft.ledger.range_views import edges_of, with_range_views
-from binheft.model.arrays import Ints, distinct, ints, joined, narrowed
+from binheft.ledger.sections import by_section, classed, described, reader_views, with_rows
+from binheft.model.arrays import Ints, distinct, joined
 from binheft.model.debug import DebugInfo
-from binheft.model.delivery import Delivery
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image, Kind, References
-from binheft.model.ledger import Aliases, Labels, Lack, Ledger
+from binheft.model.ledger import Aliases, Lack, Ledger
 from binheft.model.names import Names
 from binheft.model.owners import Owner
 from binheft.model.ranges import NamedRanges
-from binheft.model.sections import Class, SectionFlag
+from binheft.model.sections import Class
 from binheft.model.size import (
     CAUSE_LABELS,
     ORIGIN_VIEWS,
@@ -52,10 +48,15 @@ from binheft.model.symbols import SymbolFlag, Symbols
 
 # Sections alone should come at once, and past these sizes attribution would dominate.
 _EXPLAINED_UP_TO = {Explain.NO: 0, Explain.IF_QUICK: 4 << 20, Explain.YES: 32 << 20}
-_NO_SEGMENT = "[in no segment]"
 
 _STANDARD_NEEDS = Needs()
 _NO_COMPANIONS = Companions()
+
+
+class _Attributed(NamedTuple):
+    ranges: Attribution
+    aliases: Aliases
+    lacks: Lack
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Analysis:
         return References.concat([*scanned, image.references, self._pointers])
 
     @cached_property
-    def _attributed(self) -> tuple[Attribution, Aliases]:
+    def _attributed(self) -> _Attributed:
         image = self.image
         with reading(self.path):
             layers, aliases = attribute(image, self.debug, self.symbols, self.references)
@@ -123,17 +124,19 @@ class Analysis:
             del self.references, self._pointers
             image.forget()
             image.islands = islands
+        ranges = classed(image, layers.finish())
+        lacks = self._lacked_names(ranges)
         cuts = [edges_of(self.views), *([origin_edges(self.debug)] * self.with_origins)]
-        return _classed(image, layers.finish(), joined(cuts)), aliases
+        return _Attributed(ranges.cut(joined(cuts)), aliases, lacks)
 
     @property
     def attribution(self) -> Attribution:
-        return self._attributed[0]
+        return self._attributed.ranges
 
     @cached_property
     def ledger(self) -> Ledger:
-        image, symbols, (ranges, aliases) = self.image, self.symbols, self._attributed
-        ledger = _with_rows(self._description, image, ranges)
+        image, symbols, (ranges, aliases, lacks) = self.image, self.symbols, self._attributed
+        ledger = with_rows(self._description, image, ranges)
         scopes = symbol_scopes(self.debug, symbols)
         ledger.labels["symbol"] = symbol_labels(ranges, symbols, scopes, self._members)
         if self.with_origins:
@@ -146,7 +149,7 @@ class Analysis:
             # The symbols' names come first in the blob of all owners, so the aliases can share it.
             aliases=Aliases(aliases.symbol, replace(aliases.names, blob=ranges.names.blob)),
             explained=1 - unnamed / total if total else 1.0,
-            lacks=ledger.lacks | self._lacked_names(),
+            lacks=ledger.lacks | lacks,
         )
 
     def owners(self, rows: Ints) -> list[Owner]:
@@ -167,15 +170,15 @@ class Analysis:
     def _members(self) -> Names | None:
         return defining_members(self.image, self.symbols)
 
-    def _lacked_names(self) -> Lack:
+    def _lacked_names(self, ranges: Attribution) -> Lack:
         if self.lacks_symbols:
             return Lack.SYMBOLS | Lack.LOCAL_SYMBOLS
-        lost = has_lost_names(self.image, self.symbols, self.attribution, self._pointer_sources)
+        lost = has_lost_names(self.image, self.symbols, ranges, self._pointer_sources)
         return Lack.LOCAL_SYMBOLS if lost else Lack.NOTHING
 
     @cached_property
     def _description(self) -> Ledger:
-        ledger = _described(self.path, self.image)
+        ledger = described(self.path, self.image)
         return replace(
             ledger,
             sources=self._sources(),
@@ -218,10 +221,8 @@ def read_ledger(
     path: Path,
     companions: Companions = _NO_COMPANIONS,
     needs: Needs = _STANDARD_NEEDS,
-    views: Needs | Collection[str] = (),
 ) -> Ledger:
     """The ledger of a binary, with only as much attribution as is needed."""
-    needs = views if isinstance(views, Needs) else Needs(tuple(views)) if views else needs
     binary, views, explain = open_binary(path, companions.arch), needs.views, needs.explain
     with_origins = any(view in (*ORIGIN_VIEWS, "source", "producer") for view in views)
     needs_names = (
@@ -273,95 +274,5 @@ def analysis_of(
     """Of the labels that are tables of ranges, only those in `views` are read."""
     with reading(path):
         debug = read_debug_info(image, path, companions, with_origins, views)
-        tables = _own_views(image, views) | debug.views
+        tables = reader_views(image, views) | debug.views
     return Analysis(path, image, debug, with_origins, views=tables)
-
-
-def _own_views(image: Image, views: Collection[str]) -> dict[str, NamedRanges]:
-    table = gpu_ranges(image) if "gpu" in views else None
-    return {"gpu": table} if table else {}
-
-
-def _classed(image: Image, ranges: Attribution, cuts: Ints) -> Attribution:
-    """Cut there and where the class changes within a section, with the class of each range."""
-    sections, islands = image.sections, image.islands
-    # The file's copy of a data section may stop short, as a PE's .data does.
-    stored_end, island_end = sections.start + sections.file_size, islands.position + islands.size
-    short = sections.of_class(Class.DATA) & (sections.file_size < sections.vm_size)
-    ranges = ranges.cut(joined([cuts, stored_end[short], islands.position, island_end]))
-    classes = ranges.classes
-    if len(island_end):
-        island = islands.index_of(ranges.position)
-        classes[island >= 0] = islands.classes[island[island >= 0]]
-    data = np.flatnonzero(classes == Class.DATA)
-    classes[data[ranges.position[data] >= stored_end[ranges.section[data]]]] = Class.BSS
-    return ranges
-
-
-def by_section(path: Path, image: Image, views: Collection[str] = ()) -> tuple[Attribution, Ledger]:
-    """The quick cut, which reads no symbols. The ledger has a row for each of the ranges."""
-    sections, tables = image.sections, _own_views(image, views)
-    rows = np.flatnonzero(sections.extent > 0)
-    whole = Attribution(
-        position=sections.start[rows],
-        size=sections.extent[rows],
-        kind=np.where(sections.has(SectionFlag.FILLER)[rows], Kind.PADDING, Kind.STRUCTURE),
-        inferred=np.zeros(len(rows), bool),
-        owner=rows,
-        root=np.arange(len(rows)),
-        section=rows,
-        names=sections.label,
-        classes=sections.classes[rows].astype(np.int8),
-    )
-    ranges = _classed(image, whole, edges_of(tables))
-    ledger = _with_rows(_described(path, image), image, ranges)
-    return ranges, with_range_views(ledger, sections, ranges, tables)
-
-
-def _described(path: Path, image: Image) -> Ledger:
-    """What is true of the file as a whole, in a ledger that has no rows yet."""
-    return Ledger(
-        path.name,
-        image.format,
-        image.architecture,
-        image.compiler,
-        *(ints(), ints(), ints(), ints(), np.zeros(0, bool), {}),
-        notes=tuple(image.notes),
-        delivery=Delivery({image.architecture: stripped_size(image)}, gpu=gpu_code(image)),
-        lacks=lacks_of_file(image),
-        firmware=image.firmware,
-        needed=image.needed,
-        load_alignment=image.load_alignment or 0,
-    )
-
-
-def _with_rows(ledger: Ledger, image: Image, ranges: Attribution) -> Ledger:
-    """The figures, and the owners that sections alone give."""
-    sections, section = image.sections, ranges.section
-    stored = sections.file_size
-    if image.stored_size is not None:
-        stored = stored * (sections.file_offset < image.stored_size)
-
-    def before(ends: Ints) -> Ints:
-        room = ends[section]
-        room -= ranges.position
-        np.clip(room, 0, ranges.size, out=room)
-        return narrowed(room)
-
-    segment = np.where(sections.segment < 0, len(image.segments), sections.segment)
-    segments = Labels(segment.astype(np.int32)[section], Names.of([*image.segments, _NO_SEGMENT]))
-    whole_file = ledger.name if image.linked and not len(image.members) else ARCHIVE
-    return replace(
-        ledger,
-        file=before(sections.start + stored),
-        vm=before(sections.start + sections.vm_size),
-        classes=ranges.classes,
-        kinds=ranges.kind,
-        inferred=ranges.inferred,
-        labels={
-            "section": section_labels(sections, section),
-            "segment": segments.pooling(_NO_SEGMENT),
-            "member": member_labels(image, section, whole_file),
-            "slice": Labels.constant(image.architecture, len(section)),
-        },
-    )

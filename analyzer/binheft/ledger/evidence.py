@@ -38,7 +38,7 @@ def has_lost_names(image: Image, symbols: Symbols, ranges: Attribution, pointers
         _has_nameless_code(image, ranges, rows[is_code], bare)
         or _has_nameless_data(image, ranges, rows[~is_code], bare, pointers)
         # A symbol whose size is inferred may have swallowed one that lost its name.
-        or (image.linked and bare.all() and bool(ranges.inferred[ranges.kind == Kind.SYMBOL].any()))
+        or bool(image.linked and bare.all() and ranges.inferred[ranges.kind == Kind.SYMBOL].any())
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,9 @@ class Attribution:
     """The range that this one is charged to; itself if none."""
     section: Ints
     names: Names
-    roles: Ints = field(default_factory=ints)
+    roles: Ints
     """A Role for each of `names`."""
-    classes: Ints = field(default_factory=ints)
+    classes: Ints
     """A Class for each range."""
 
     def at(self, positions: Ints) -> Ints:

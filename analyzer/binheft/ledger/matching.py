@@ -22,6 +22,7 @@ from binheft.model.arrays import (
     filled,
     ints,
     joined,
+    ordinals_of,
     sum_by,
 )
 from binheft.model.ledger import ACCOUNT, Labels, Ledger
@@ -87,7 +88,21 @@ def one_for_each_thing(sides: Sequence[Side], view: str, steady: bool) -> tuple[
 
     parts = np.split(group, np.cumsum([len(side.used) for side in sides])[:-1])
     codes = [side.by_code(own)[side.labels.codes] for side, own in zip(sides, parts, strict=True)]
-    return replace(owners.owners(first), codes=joined(codes)), name[first]
+    groups = _removed_last(owners.owners(first), name[first], earlier[first], identity[first] > 0)
+    return replace(groups, codes=joined(codes)), name[first]
+
+
+def _removed_last(groups: Labels, name: Ints, removed: Bools, has_namesakes: Bools) -> Labels:
+    """One that is gone may have had the ordinal that another has now, so it gets a later one."""
+    if groups.ordinals is None or not (removed & has_namesakes).any():
+        return groups
+    rows = np.flatnonzero(among(name, name[removed & has_namesakes]))
+    rows = rows[np.lexsort((groups.ordinals[rows], removed[rows]))]
+    own = groups.owners(rows)
+    homes = (texts.hashes() for texts in (own.scopes, own.members) if texts is not None)
+    ordinals = groups.ordinals.copy()
+    ordinals[rows[removed[rows]]] = ordinals_of(combined_hashes(name[rows], *homes))[removed[rows]]
+    return replace(groups, ordinals=ordinals)
 
 
 def _keyed_symbols(owners: Labels, steady: bool) -> _Keyed:
