@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.gate.driver import CORE, LOOKUP, TABLE, cli, library
+from tests.gate.driver import CORE, LOOKUP, TABLE, cli, library, report
 from tests.tools import run
 
 HOSTILE = [
@@ -118,3 +118,17 @@ def test_dozens_of_failures_fit_in_a_comment():
     markdown = cli("gate", "libfoo.so", "--max=rodata=1", *bans, "--format=markdown").out
     assert len(markdown.encode()) < 65_536 and "do not fit in a comment" in markdown
     assert markdown.startswith("### ❌ Fail: rodata") and "40 more checks fail" in markdown
+
+
+def test_long_names_are_shortened_in_a_log_and_whole_in_the_json():
+    scope = "::".join(f"a_long_namespace_{number}" for number in range(20))
+    source = f"""namespace {scope} {{ template <int N> struct Box {{}}; }}
+    template <class T> struct Table {{ static const char cells[900]; }};
+    template <class T> const char Table<T>::cells[900] = {{1}};"""
+    source += "".join(f"template struct Table<{scope}::Box<{n}>>;" for n in range(15))
+    rules = ("--max=rodata=1k", "--forbid=symbol=Table*", "--max=exported_symbols=1")
+    file = library("libfoo.so", compiler="g++", a_cpp=source)
+    outcome = cli("gate", file, *rules, "--github", "--also=junit=size.xml")
+    assert max(map(len, (outcome.out + Path("size.xml").read_text()).splitlines())) < 300
+    assert max(map(len, outcome.err.splitlines())) < 600
+    assert scope in report("gate", file, *rules)["forbidden"][0]["matches"][0]["name"]

@@ -85,7 +85,8 @@ def write_starter(files: Sequence[Path], config: Path, companions: Companions) -
     )
     prefix = "tool.binheft." if in_tool_table else ""
     text = _SETTINGS.format(prefix=prefix, baseline=baseline.name, headroom=float(HEADROOM))
-    limits, notes = [], []
+    limits: list[LimitChange] = []
+    notes: list[str] = []
     for target in build.targets:
         pattern = _pattern(target, config.parent)
         for budget in fitting_budgets(target, notes):

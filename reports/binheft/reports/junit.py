@@ -41,6 +41,6 @@ def junit_report(result: GateResult) -> str:
             lines[0] = f"{check.status}: {lines[0]}"
         if check.status == "waived":
             lines += [f"Waiver in {waiver.commit}: {waiver.reason}" for waiver in result.waivers]
-        detail.text = "\n".join(map(printable, lines))
+        detail.text = "".join(f"\n{printable(line)}" for line in lines)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
