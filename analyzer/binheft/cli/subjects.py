@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from binheft.build.commands import split_words
-from binheft.memory.launch import LIBRARY_NAME
+from binheft.memory.locate import LIBRARY_NAME
 from binheft.model.errors import BinheftError
 from binheft.model.memory import MEMORY_VIEWS, MemoryOptions, Subject
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from binheft.ledger.demangle import FUNCTION_PREFIX
 from binheft.memory.holders import HolderKey
+from binheft.memory.procfs import ANONYMOUS
 from binheft.memory.verdict import judge
 from binheft.model.memory import (
     CallerRow,
@@ -103,10 +104,10 @@ class _Names:
 
 
 def _files_of(side: Measurement) -> set[str]:
-    modules = {row.module for row in side.rows} | {row.module for row in side.callers}
+    modules = {row.module for row in side.rows if row.file is not None}
+    modules.update(row.module for row in side.callers)
     modules.update(row.module for row in (side.account.rows if side.account else ()))
-    # The kernel's names for what is no file, such as [heap].
-    return {module for module in modules if not module.startswith("[")}
+    return modules - {ANONYMOUS}
 
 
 def _paired(

@@ -15,8 +15,9 @@ from binheft.memory.native import UnavailableError
 from binheft.memory.owners import written_pages
 from binheft.memory.probe import FOLDER_VARIABLE, SITE_COUNTS, WAIT_VARIABLE, ReportFlag
 from binheft.memory.procfs import figures_of
-from binheft.memory.runs import Job, Reading, Run
+from binheft.memory.runs import Job, ProcessReading, Run
 from binheft.memory.verdict import summarize
+from binheft.model.errors import BinheftError
 from binheft.model.memory import (
     HEAP_METRICS,
     CallerRow,
@@ -40,6 +41,7 @@ class HeapCounts:
     metrics: dict[str, Metric]
     callers: tuple[CallerRow, ...]
     holders: tuple[Holder, ...]
+    account: PrivateAccount | None
     notes: list[str]
 
 
@@ -47,7 +49,7 @@ def count_heap(launch: Launch, runs: int, modules: Modules, scratch: Path) -> He
     """Raises UnavailableError when the probe cannot see the whole heap of this program."""
     if launch.system != "Linux":
         raise UnavailableError("the heap is counted only for Linux programs")
-    job = replace(launch.job, at="line" if launch.job.line else "exit", pages=False)
+    job = replace(launch.job, at="line" if launch.job.line else "exit", pages=True)
     done = [_probed(launch, job, scratch)]
     check_allocators(done[0].reports, modules)
     done += [_probed(launch, job, scratch) for _ in range(min(runs, _RUNS) - 1)]
@@ -58,23 +60,26 @@ def count_heap(launch: Launch, runs: int, modules: Modules, scratch: Path) -> He
         return done[metrics[name].samples.index(metrics[name].median)]
 
     run = peak_run = typical("heap_peak")
+    notes = _notes(run, job, metrics)
     maps = any(report.header.flags & ReportFlag.MAPPED for report in run.reports)
     if job.trace and (maps or launch.job.at == "peak"):
         peak_run = _probed(launch, replace(job, at="peak"), scratch)
+    checkpoint = peak_run if launch.job.at == "peak" else run
     names = Holders(modules, job.program if job.pauses and not launch.in_python else "")
-    return HeapCounts(
-        metrics,
-        names.callers(typical("allocated").reports),
-        names.holders(run, peak_run, peak_run if launch.job.at == "peak" else run),
-        _notes(run, job, metrics),
-    )
+    holders = names.holders(run, peak_run, checkpoint)
+    callers = names.callers(typical("allocated").reports)
+    return HeapCounts(metrics, callers, holders, _account(checkpoint, holders, modules), notes)
 
 
 def _probed(launch: Launch, job: Job, scratch: Path) -> Run:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         variables = {FOLDER_VARIABLE: folder} | ({WAIT_VARIABLE: "1"} if launch.in_python else {})
         job = preloading(replace(job, heap_folder=folder), native.heap_probe(), scratch, variables)
-        run = launch.run(job)
+        try:
+            run = launch.run(job)
+        except BinheftError as error:
+            cause = str(error).removeprefix(f"{launch.subject.name}: ")
+            raise UnavailableError(f"under the heap probe, it {cause}") from error
     check_run(run, job.trace)
     return run
 
@@ -102,19 +107,24 @@ def _notes(run: Run, job: Job, metrics: dict[str, Metric]) -> list[str]:
     return notes
 
 
-def private_account(
-    reading: Reading, host: Reading | None, holders: Sequence[Holder], modules: Modules
-) -> PrivateAccount | None:
-    """`host` is what was there before a library was loaded. Processes that share pages get none."""
-    if len(reading.processes) != 1 or not reading.processes[0].pages:
-        return None
-    total, written = (
-        figures_of(reading.processes)["private"],
-        written_pages(reading.processes, modules),
+def _private(process: ProcessReading, modules: Modules) -> tuple[int, Counter[str]]:
+    """All of it, and that in each module's own pages. The probe's is left out."""
+    written = written_pages([process], modules)
+    of_probe = written.pop(native.heap_probe().name, 0) + (
+        process.heap.own_bytes if process.heap else 0
     )
-    if host is not None:
-        total -= figures_of(host.processes)["private"]
-        written -= written_pages(host.processes, modules)
+    return figures_of([process])["private"] - of_probe, written
+
+
+def _account(run: Run, holders: Sequence[Holder], modules: Modules) -> PrivateAccount | None:
+    """From one reading, so that it adds up. Processes that share pages get none."""
+    processes = run.reading.processes if run.reading else ()
+    if len(processes) != 1 or processes[0].heap is None or not processes[0].pages:
+        return None
+    total, written = _private(processes[0], modules)
+    if run.pauses:
+        of_host, written_by_host = _private(run.pauses[0].processes[0], modules)
+        total, written = total - of_host, written - written_by_host
     held = {kind: Counter[str]() for kind in HolderKind}
     for holder in holders:
         held[holder.kind][holder.module] += holder.private

@@ -49,7 +49,7 @@ class HeapWatcher(Watcher):
     def _size(self, task: int) -> int:
         """Without the probe's own memory, which grows as the program runs."""
         path = self._report_of(task)
-        own = probe.read_header(path).table_bytes if path else 0
+        own = probe.read_header(path).own_bytes if path else 0
         return max(1, procfs.quick_anonymous(task) - own)
 
     def _sample(self) -> None:
@@ -76,7 +76,8 @@ def _weigh(task: int, path: Path, smaps: bytes) -> HeapReading:
         else:
             mapped[site] += own + others
             shared[site] += others
-    return HeapReading(path.name, probe.read_sites(path, header), untouched, mapped, shared)
+    sites = probe.read_sites(path, header)
+    return HeapReading(path.name, header.own_bytes, sites, untouched, mapped, shared)
 
 
 class _AnonymousPages:

@@ -305,9 +305,11 @@ class Watcher:
         run.start_error = child.start_error
         run.stdout, run.stderr = child.stdout.end(), child.stderr.end()
         if not child.filtered and job.at == "peak":
+            run.reading_sampled = True
             run.notes.append("It could not be stopped at its peak: the largest sample is shown.")
         if not child.filtered and job.at == "line":
             run.notes.append("It could not be stopped at the line, and was read a moment later.")
         if not child.traced and run.reading is self.last_sample:
+            run.reading_sampled = run.peak_sampled = True
             run.notes.append(LAST_SAMPLE_NOTE)
         return run

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from binheft.memory.heap import count_heap, private_account
-from binheft.memory.launch import Launch, check_subject, prepare, put_in_place, workplace
+from binheft.memory.heap import count_heap
+from binheft.memory.launch import Launch, UnreadError, prepare, put_in_place, workplace
+from binheft.memory.locate import check_subject
 from binheft.memory.modules import Modules
 from binheft.memory.native import UnavailableError
 from binheft.memory.owners import resident_rows
@@ -36,10 +37,10 @@ def measure(
     options: MemoryOptions = _DEFAULTS,
     progress: Callable[[str], None] | None = None,
 ) -> list[Measurement]:
-    """One Measurement a subject. A program that fails, crashes or hangs raises BinheftError."""
+    """One Measurement a subject. A program that fails raises; a missing figure does not."""
     options = _checked(subjects, options)
     report = progress or (lambda _: None)
-    not_run: dict[int, str] = {}
+    not_run: dict[int, Measurement] = {}
     tallies: dict[int, _Tally] = {}
     with workplace() as (supervisor, scratch):
         for index, subject in enumerate(subjects):
@@ -47,7 +48,7 @@ def measure(
             try:
                 tallies[index] = _Tally(prepare(subject, options, supervisor, scratch))
             except UnavailableError as error:
-                not_run[index] = str(error)
+                not_run[index] = Measurement(subject.name, options, str(error))
         for round_number in range(options.runs):
             report(f"run {round_number + 1} of {options.runs}")
             # A random order keeps a periodic disturbance from always meeting the same subject.
@@ -55,13 +56,14 @@ def measure(
                 try:
                     tallies[index].run_once()
                 except UnavailableError as error:
-                    not_run[index] = str(error)
+                    output = _text(error.run.stdout) if isinstance(error, UnreadError) else ""
+                    not_run[index] = Measurement(
+                        subjects[index].name, options, str(error), output=output
+                    )
                     del tallies[index]
         return [
-            tallies[index].result(options, scratch, report)
-            if index in tallies
-            else Measurement(subject.name, options, not_run[index])
-            for index, subject in enumerate(subjects)
+            not_run.get(index) or tallies[index].result(options, scratch, report)
+            for index in range(len(subjects))
         ]
 
 
@@ -89,6 +91,10 @@ def _checked(subjects: Sequence[Subject], options: MemoryOptions) -> MemoryOptio
     return replace(options, by=by or ("symbol" if options.match else None))
 
 
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace").replace("\r\n", "\n")
+
+
 def _figures(reading: Reading) -> dict[str, int]:
     return reading.figures or figures_of(reading.processes)
 
@@ -110,6 +116,7 @@ class _Tally:
         self.output: bytes | None = None
         self.output_varies = False
         self.notes = dict.fromkeys(launch.notes)
+        self.lower_bounds: dict[str, str] = {}
 
     def run_once(self) -> None:
         job = self.launch.job
@@ -123,12 +130,16 @@ class _Tally:
         peak = {"peak_rss": max(run.peak_rss, figures["rss"])}
         for name, value in {**figures, **peak, **times}.items():
             self.samples[name].append(value)
+        if run.peak_sampled:
+            self.lower_bounds["peak_rss"] = "it was sampled, which can miss a brief peak"
+        if run.reading_sampled:
+            self.lower_bounds |= dict.fromkeys(figures, "it could not be stopped, and was sampled")
         self._add_phases(timed.pauses)
         if self.output is None:
             self.output = run.stdout
         self.output_varies |= run.stdout != self.output
         self.notes.update(dict.fromkeys(run.notes))
-        self.by_rss.setdefault(figures["rss"], replace(run, stdout=b"", stderr=b""))
+        self.by_rss.setdefault(figures["rss"], replace(run, stdout=b"", stderr=b"", pauses=[]))
 
     def _add_phases(self, pauses: Sequence[Reading]) -> None:
         earlier: dict[str, float] = {}
@@ -151,11 +162,12 @@ class _Tally:
             options,
             system=launch.system,
             metrics=metrics,
-            output=(self.output or b"").decode(errors="replace").replace("\r\n", "\n"),
+            output=_text(self.output or b""),
             output_varies=self.output_varies,
             processes=max(1, len(processes)),
             phases=tuple(Phase(name, _summaries(steps)) for name, steps in self.phases.items()),
             timeline=tuple(typical.timeline),
+            lower_bounds=self.lower_bounds,
         )
         notes = [*self.notes, *_reading_notes(result, processes)]
         put_in_place(launch.subject)
@@ -164,13 +176,12 @@ class _Tally:
             report(f"counting the heap of {result.name}")
             try:
                 heap = count_heap(launch, options.runs, modules, scratch)
-                host = next(iter(typical.pauses), None)
                 result = replace(
                     result,
                     metrics=metrics | heap.metrics,
                     callers=heap.callers,
                     holders=heap.holders,
-                    account=private_account(typical.reading, host, heap.holders, modules),
+                    account=heap.account,
                 )
                 notes += heap.notes
             except UnavailableError as error:

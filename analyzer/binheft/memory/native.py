@@ -1,5 +1,6 @@
 """Compiling the C helpers that ship beside this file, once for each source and compiler."""
 
+import contextlib
 import hashlib
 import importlib.util
 import os
@@ -11,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from binheft.cache import cache_folder
+from binheft.formats.binary import open_binary, same_architecture
 from binheft.model.errors import BinheftError
 
 _PRELOADED = ("-shared", "-fPIC", "-fno-builtin", "-fvisibility=hidden", "-funwind-tables")
@@ -36,14 +38,33 @@ def heap_probe() -> Path:
     return _compiled("probe", compiler, (*_PRELOADED, unwinder, "-ldl", "-lpthread"), ".so")
 
 
-def windows_host(architecture: str) -> Path:
+def windows_host(architecture: str | None) -> Path:
+    """By the first compiler that can build it for this processor, or for this machine's."""
+    architecture = architecture or platform.machine().lower().replace("amd64", "x86_64")
     cpu = {"x86": "i686", "arm64": "aarch64"}.get(architecture, architecture)
-    if mingw := shutil.which(f"{cpu}-w64-mingw32-gcc"):
-        compiler: tuple[str, ...] = (mingw,)
-    else:
-        zig = _zig(f"a compiler for Windows is needed: install mingw-w64, or {_INSTALL_ZIG}")
-        compiler = (*zig, "-target", f"{cpu.replace('i686', 'x86')}-windows-gnu")
-    return _compiled("windows_host", compiler, ("-municode", "-lpsapi"), ".exe")
+    names = [f"{cpu}-w64-mingw32-gcc", *["cl", "clang-cl", "gcc", "clang"] * (os.name == "nt")]
+    compilers: list[tuple[str, ...]] = [(found,) for found in map(shutil.which, names) if found]
+    with contextlib.suppress(UnavailableError):
+        compilers.append((*_zig(""), "-target", f"{cpu.replace('i686', 'x86')}-windows-gnu"))
+    failures = []
+    for compiler in compilers:
+        flags = ("psapi.lib",) if _is_like_cl(compiler) else ("-municode", "-lpsapi")
+        try:
+            host = _compiled("windows_host", compiler, flags, ".exe")
+            if same_architecture(open_binary(host).images[0].architecture, architecture):
+                return host
+            failures.append(f"{Path(compiler[0]).name} does not build for {architecture}")
+        except UnavailableError as error:
+            failures.append(str(error))
+    advice = "install mingw-w64" if os.name != "nt" else "use a Developer Command Prompt"
+    cause = "".join(f"{failure}; " for failure in failures[:1])
+    raise UnavailableError(
+        f"a compiler for Windows is needed to follow it: {cause}{advice}, or {_INSTALL_ZIG}"
+    )
+
+
+def _is_like_cl(compiler: tuple[str, ...]) -> bool:
+    return Path(compiler[0]).stem.lower() in ("cl", "clang-cl")
 
 
 def _compiler() -> tuple[str, ...]:
@@ -68,25 +89,30 @@ def _compiled(
     recipe = repr((compiler, flags, platform.machine(), platform.libc_ver())).encode()
     parts = [source, *sorted(source.parent.glob(f"{name}_*.h"))]
     key = hashlib.sha256(recipe + b"".join(map(Path.read_bytes, parts))).hexdigest()[:16]
-    target = cache_folder("helpers", key) / f"{name}{suffix}"
+    target = cache_folder("helpers", key).absolute() / f"{name}{suffix}"
     if target.is_file():
         return target
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             built = Path(folder, target.name)
+            output = ("-nologo", f"-Fe{built}") if _is_like_cl(compiler) else ("-o", str(built))
             done = subprocess.run(
-                [*compiler, "-O2", str(source), "-o", str(built), *flags],
+                [*compiler, "-O2", str(source), *output, *flags],
+                # cl leaves its object file in the working folder.
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
                 errors="replace",
             )
             if done.returncode:
-                reason = next(iter(done.stderr.strip().splitlines()), "no message")
-                raise UnavailableError(f"{compiler[0]} could not compile {source.name}: {reason}")
+                lines = (done.stderr + done.stdout).strip().splitlines() or ["no message"]
+                reason = next((line for line in lines if "error" in line), lines[0])
+                program = Path(compiler[0]).name
+                raise UnavailableError(f"{program} could not compile {source.name}: {reason}")
             os.replace(built, target)
     except OSError as error:
-        raise BinheftError(
-            f"{target.parent}: {error.strerror}; set BINHEFT_CACHE to a folder that can be written"
+        raise UnavailableError(
+            f"{error.filename}: {error.strerror}; set BINHEFT_CACHE to a folder that can be written"
         ) from error
     return target

@@ -12,6 +12,7 @@ import numpy as np
 from binheft.ledger.selection import stand_in_notes
 from binheft.memory.modules import Module, Modules, bytes_in_pages
 from binheft.memory.procfs import (
+    ANONYMOUS,
     EXCLUSIVE,
     FILE_BACKED,
     PAGE,
@@ -87,8 +88,8 @@ class _Placed:
             placed = self._place(mappings, process.pages, read) if process.pages else {}
             for mapping in mappings:
                 resident, dirty = placed.get(mapping.start, (0, 0))
-                self.resident[mapping.path or "[anonymous]"] += mapping.rss - resident
-                self.dirty[mapping.path or "[anonymous]"] += mapping.dirty - dirty
+                self.resident[mapping.path or ANONYMOUS] += mapping.rss - resident
+                self.dirty[mapping.path or ANONYMOUS] += mapping.dirty - dirty
 
     def _place(
         self,

@@ -43,10 +43,14 @@ static struct {
     int (*munmap)(void *, size_t);
     int (*dlclose)(void *);
     int (*raise)(int);
-    int (*__libc_start_main)(void *, int, char **, void *, void *, void *, void *);
 } next;
 
-static void prepare(void);
+/* All of it resident, so that it can be told from the program's by its size. */
+static void *reserve(size_t size) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
+    void *memory = next.mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
 
 #include "probe_stack.h"
 
@@ -88,14 +92,12 @@ static void prepare(void) {
     FIND(memset), FIND(memmove), FIND(mmap), FIND(mremap), FIND(munmap), FIND(free);
     FIND(realloc), FIND(calloc), FIND(malloc), FIND(memalign), FIND(aligned_alloc);
     FIND(posix_memalign), FIND(valloc), FIND(pvalloc), FIND(dlclose), FIND(raise);
-    FIND(__libc_start_main);
     find_operators();
     const char *chosen = getenv("BINHEFT_PROBE");
-    if (!chosen || pthread_key_create(&inside, NULL))
+    if (!chosen || pthread_key_create(&inside, NULL) || !prepare_stacks())
         return;
     append(folder, 0, sizeof folder, chosen);
     waiting = getenv("BINHEFT_PROBE_WAITS") && getsid(0) == getpid();
-    prepare_stacks();
     struct state *fresh = reserve(sizeof *state);
     if (fresh && madvise(fresh, sizeof *state, MADV_WIPEONFORK))
         pthread_atfork(NULL, NULL, wipe_state);

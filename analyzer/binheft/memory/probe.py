@@ -45,7 +45,7 @@ class Header(NamedTuple):
     regions: int
     """The address of their table in the process."""
     region_count: int
-    table_bytes: int
+    own_bytes: int
     """The probe's own private memory."""
     program: bytes
 

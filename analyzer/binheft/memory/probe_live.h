@@ -24,12 +24,9 @@ static struct region {
 } regions[MAX_REGIONS]; /* The highest first, as the kernel hands out addresses downwards. */
 static size_t region_count;
 
-static void *reserve(size_t size) {
-    void *memory = next.mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return memory == MAP_FAILED ? NULL : memory;
+static size_t whole_pages(size_t size) {
+    return (size + getpagesize() - 1) & -(size_t)getpagesize();
 }
-
-static size_t whole_pages(size_t size) { return (size + getpagesize() - 1) & -(size_t)getpagesize(); }
 
 static size_t first_region_below(uintptr_t address) {
     size_t low = 0, high = region_count;
@@ -77,7 +74,9 @@ static struct block *slot_of(struct table *in, uintptr_t address) {
     return &in->blocks[slot];
 }
 
-static size_t table_bytes(size_t slots) { return sizeof *table + slots * sizeof(struct block); }
+static size_t table_bytes(size_t slots) {
+    return whole_pages(sizeof *table + slots * sizeof(struct block));
+}
 
 /* The new table is whole before it is used, since another thread may fork at any moment. */
 static int grow_table(void) {
@@ -91,9 +90,11 @@ static int grow_table(void) {
         if (old->blocks[slot].address)
             *slot_of(grown, old->blocks[slot].address) = old->blocks[slot];
     __atomic_store_n(&table, grown, __ATOMIC_RELEASE);
-    state->report->table_bytes = table_bytes(slots);
-    if (old)
-        next.munmap(old, table_bytes(old->slots));
+    state->report->own_bytes += table_bytes(slots);
+    if (old) {
+        next.munmap(old, table_bytes(slots / 2));
+        state->report->own_bytes -= table_bytes(slots / 2);
+    }
     return 1;
 }
 
@@ -116,7 +117,8 @@ static void offer_reading(size_t size) {
 static struct block forget(void *address) {
     if (!is_live(address))
         return (struct block){0};
-    struct block *blocks = table->blocks, *found = slot_of(table, (uintptr_t)address), block = *found;
+    struct block *blocks = table->blocks, *found = slot_of(table, (uintptr_t)address);
+    struct block block = *found;
     size_t mask = table->slots - 1, hole = found - blocks;
     offer_reading(block.size);
     /* Move up the entries that had to step over this one. */
@@ -164,10 +166,13 @@ static void begin_live(void) {
     static struct report *latest;
     struct report *parent = latest, *report = latest = state->report;
     report->regions = (uintptr_t)regions;
+    report->own_bytes = RULE_BYTES + whole_pages(sizeof *state);
+    report->own_bytes += table ? table_bytes(table->slots) : 0;
     if (!parent)
         return;
     report->flags |= FORKED;
-    uint32_t *adopted = reserve(MAX_SITES * sizeof *adopted);
+    size_t adopted_bytes = parent->site_count * sizeof(uint32_t);
+    uint32_t *adopted = reserve(adopted_bytes);
     if (!adopted) {
         report->flags |= EXHAUSTED;
         return;
@@ -182,7 +187,6 @@ static void begin_live(void) {
     for (size_t at = 0; at < region_count; at++)
         regions[at].site = adopt_site(parent, regions[at].site, adopted);
     report->region_count = region_count;
-    report->table_bytes = table ? table_bytes(table->slots) : 0;
-    next.munmap(adopted, MAX_SITES * sizeof *adopted);
+    next.munmap(adopted, adopted_bytes);
     next.munmap(parent, sizeof *parent);
 }

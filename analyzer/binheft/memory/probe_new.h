@@ -22,8 +22,11 @@ struct operator {
 /* When memory runs out, only the operator that the caller was linked with can throw. */
 static operator_function *operator_of_caller(const char *name, uintptr_t caller) {
     Dl_info module;
+    int entered = enter();
     void *handle = dladdr((void *)caller, &module) ? dlopen(module.dli_fname, RTLD_LAZY) : NULL;
     void *found = handle ? dlsym(handle, name) : NULL;
+    if (entered)
+        pthread_setspecific(inside, NULL);
     if (!found)
         __builtin_trap();
     return (operator_function *)found;
@@ -50,7 +53,8 @@ static void *call_new(struct operator *new, enum form form, uintptr_t size, uint
     return counted ? block : count_block(block, size, 0, caller);
 }
 
-static void call_delete(struct operator *delete, uintptr_t block, uintptr_t second, uintptr_t third) {
+static void call_delete(struct operator *delete, uintptr_t block, uintptr_t second,
+                        uintptr_t third) {
     if (!delete->next || delete->home != OF_CXX_RUNTIME)
         LOCKED(forget((void *)block));
     if (delete->next)
@@ -90,7 +94,8 @@ static void find_operators(void) {
     for (size_t at = 0; at < sizeof all / sizeof *all; at++) {
         all[at]->next = (operator_function *)dlsym(RTLD_NEXT, all[at]->name);
         void *home = module_of(all[at]->next);
-        all[at]->home = home == allocator ? OF_ALLOCATOR : home == runtime ? OF_CXX_RUNTIME : FOREIGN;
+        all[at]->home =
+            home == allocator ? OF_ALLOCATOR : home == runtime ? OF_CXX_RUNTIME : FOREIGN;
     }
     /* The program must not find our failures there. */
     dlerror();

@@ -25,7 +25,7 @@ struct site {
 
 struct report {
     uint64_t flags, site_count, frame_count, live, highest, peaks;
-    uint64_t regions, region_count, table_bytes; /* See probe_live.h. */
+    uint64_t regions, region_count, own_bytes; /* See probe_live.h. */
     char program[PATH_SIZE];
     struct site sites[MAX_SITES]; /* The first takes what does not fit. */
     struct frame frames[MAX_FRAMES];
@@ -98,7 +98,8 @@ static void open_report(void) {
 /* Saves /proc/self/maps, from which addresses get their names later, and notes where code is. */
 static void copy_maps(void) {
     static char text[4096];
-    int maps = open_file("/proc/self/maps", O_RDONLY), copy = open_own(".maps", O_WRONLY | O_APPEND);
+    int maps = open_file("/proc/self/maps", O_RDONLY);
+    int copy = open_own(".maps", O_WRONLY | O_APPEND);
     struct range range = {0};
     int field = 0;
     long length;
@@ -146,7 +147,8 @@ static struct range *find_code(uintptr_t address) {
 
 static uint32_t frame_of(uint32_t caller, uintptr_t address) {
     struct report *report = state->report;
-    uint32_t *bucket = &report->frame_buckets[scatter(address + ((uint64_t)caller << 24)) % BUCKETS];
+    size_t hash = scatter(address + ((uint64_t)caller << 24));
+    uint32_t *bucket = &report->frame_buckets[hash % BUCKETS];
     for (uint32_t at = *bucket; at; at = report->frames[at].next) {
         struct frame *frame = &report->frames[at];
         if (frame->address == address && frame->caller == caller && frame->unloads == unloads)
@@ -169,7 +171,8 @@ static uint32_t site_of(struct stack *stack) {
     for (uint32_t at = *bucket; at; at = report->sites[at].next)
         if (report->sites[at].key == key)
             return at;
-    int crowded = report->site_count > MAX_SITES / 4 * 3 || report->frame_count > MAX_FRAMES / 4 * 3;
+    int crowded = report->site_count > MAX_SITES / 4 * 3;
+    crowded |= report->frame_count > MAX_FRAMES / 4 * 3;
     if (crowded && stack->depth > SHORT_DEPTH) {
         report->flags |= SHORTENED;
         stack->depth = SHORT_DEPTH;

@@ -124,48 +124,27 @@ static union rule interpret(union rule rule, const uint8_t *at, const uint8_t *e
     return rule;
 }
 
-/* An initialiser that ends in a jump leaves no frame. So the program's own are called from here,
-   and for a library's, the loader's register still points at its entry in .init_array. */
-typedef void initializer(int, char **, char **);
-static initializer *volatile running_initializer;
+/* An initialiser that ends in a jump leaves no frame. But the loop that called it, in the loader
+   or in __libc_start_main, still has a pointer into .init_array, which its code tells us. */
 static uintptr_t loader_start, loader_end;
+static void *start_main;
 
-__attribute__((noinline)) static void run_initializers(int count, char **words, char **variables) {
-    const struct link_map *program = _r_debug.r_map;
-    uintptr_t tags[DT_INIT_ARRAYSZ + 1] = {0};
-    for (const ElfW(Dyn) *entry = program->l_ld; entry->d_tag; entry++)
-        if (entry->d_tag <= DT_INIT_ARRAYSZ)
-            tags[entry->d_tag] = entry->d_un.d_val;
-    initializer **table = (initializer **)(program->l_addr + tags[DT_INIT_ARRAY]);
-    for (long at = tags[DT_INIT] ? -1 : 0; at < (long)(tags[DT_INIT_ARRAYSZ] / sizeof *table); at++) {
-        running_initializer = at < 0 ? (initializer *)(program->l_addr + tags[DT_INIT]) : table[at];
-        running_initializer(count, words, variables);
-    }
-    running_initializer = NULL;
-}
-
-/* A program linked before glibc 2.34 passes a function of its own for that. */
-EXPORT int __libc_start_main(void *main, int count, char **words, initializer *initialize,
-                             void *finish, void *finish_loader, void *stack_end) {
-    prepare();
-    initialize = initialize ? initialize : run_initializers;
-    return next.__libc_start_main(main, count, words, initialize, finish, finish_loader, stack_end);
-}
-
-/* For a `call *(%REGISTER)` that returns to this address, that register if it is preserved. */
-static unsigned table_register(uintptr_t address) {
+/* For the call that returns to this address, the entry of the table that it went through. With
+   no registers, only whether that can be told. */
+static uintptr_t table_entry(uintptr_t address, const uintptr_t *registers) {
+    /* By number in an instruction: rbx, rbp and r12 to r15 are preserved. */
+    static const int8_t index_of[] = {-1, -1, -1, 0, -1, 1, -1, -1, -1, -1, -1, -1, 2, 3, 4, 5};
     const uint8_t *code = (const uint8_t *)address;
-    unsigned number = code[-1] == 0x13 ? 3 : code[-3] == 0x41 ? code[-1] - 0x08 : 0;
-    int found = code[-2] == 0xFF && (number == 3 || number == 14 || number == 15);
-    return found ? register_of(number) : PRESERVED;
-}
-
-static int in_loader(uintptr_t address) { return loader_start < address && address < loader_end; }
-
-static uintptr_t initializer_called(uintptr_t address, const uintptr_t *registers) {
-    if (in_loader(address))
-        return *(uintptr_t *)registers[table_register(address)];
-    return (uintptr_t)running_initializer;
+    if (code[-2] != 0xFF || (code[-1] & 0xF8) != 0x10) /* call *(%POINTER) */
+        return 0;
+    int pointer = (code[-1] & 7) + 8 * (code[-3] == 0x41);
+    if (index_of[pointer] >= 0)
+        return registers ? registers[index_of[pointer]] : 1;
+    /* mov %NEXT,%POINTER, for the next round. */
+    int next = index_of[(code[2] >> 3 & 7) + 8 * (code[0] == 0x4C)];
+    if ((code[0] | 4) != 0x4C || code[1] != 0x89 || (code[2] & 0xC7) != 0xC0 + pointer || next < 0)
+        return 0;
+    return registers ? registers[next] - sizeof(void *) : 1;
 }
 
 static union rule read_rule(uintptr_t address) {
@@ -199,16 +178,18 @@ static union rule read_rule(uintptr_t address) {
     length = leb128(&record);
     union rule rule = interpret((union rule){0}, instructions, common_end, 0);
     rule = interpret(rule, record + length, record_end, address - 1 - (uintptr_t)bases.function);
-    rule.calls_initializer = bases.function == (void *)run_initializers ||
-                             (in_loader(address) && table_register(address) < PRESERVED);
+    if (bases.function == start_main || (loader_start < address && address < loader_end))
+        rule.calls_initializer = table_entry(address, NULL);
     return rule;
 }
 
+/* No lock: an entry that two threads wrote at once fails its check. */
+static volatile struct {
+    uint64_t check, rule;
+} *rules;
+enum { RULE_BYTES = RULE_SLOTS * sizeof *rules };
+
 static union rule rule_at(uintptr_t address) {
-    /* No lock: an entry that two threads wrote at once fails its check. */
-    static volatile struct {
-        uint64_t check, rule;
-    } rules[RULE_SLOTS];
     uint64_t key = address ^ unloads << 48, slot = scatter(address) % RULE_SLOTS;
     union rule rule = {rules[slot].rule};
     if ((rules[slot].check ^ rule.bits) != key) {
@@ -228,7 +209,11 @@ static int note_loader(struct dl_phdr_info *module, size_t size, void *unused) {
     return 0;
 }
 
-static void prepare_stacks(void) { dl_iterate_phdr(note_loader, NULL); }
+static int prepare_stacks(void) {
+    dl_iterate_phdr(note_loader, NULL);
+    start_main = dlsym(RTLD_NEXT, "__libc_start_main");
+    return (rules = reserve(RULE_BYTES)) != NULL;
+}
 
 __attribute__((noinline)) static int unwind_by_rules(struct stack *stack) {
     uintptr_t registers[PRESERVED + 1], address;
@@ -241,7 +226,8 @@ __attribute__((noinline)) static int unwind_by_rules(struct stack *stack) {
         union rule rule = rule_at(address);
         if (rule.outcome == UNUSUAL)
             return 0;
-        if (rule.calls_initializer && !push(stack, initializer_called(address, registers) + 1))
+        if (rule.calls_initializer &&
+            !push(stack, *(uintptr_t *)table_entry(address, registers) + 1))
             break;
         if (!push(stack, address) || rule.outcome == OUTERMOST)
             break;
@@ -256,7 +242,8 @@ __attribute__((noinline)) static int unwind_by_rules(struct stack *stack) {
     return 1;
 }
 #else
-static void prepare_stacks(void) {}
+enum { RULE_BYTES = 0 };
+static int prepare_stacks(void) { return 1; }
 static int unwind_by_rules(struct stack *stack) { return 0; }
 #endif
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from binheft.memory.runs import ProcessReading
 
 PAGE = mmap.PAGESIZE
+ANONYMOUS = "[anonymous]"
+"""What we call a mapping that the kernel does not name."""
 # Bits 63, 61 and 56 of a pagemap entry, as they lie in its top byte.
 PRESENT, FILE_BACKED, EXCLUSIVE = 0x80, 0x20, 0x01
 

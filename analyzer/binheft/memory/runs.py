@@ -73,6 +73,8 @@ class HeapReading:
     """The probe's sites at one moment. The counters have bytes for a site's number."""
 
     report: str
+    own_bytes: int
+    """The probe's tables, which are part of the process's private memory."""
     sites: bytes
     untouched: Counter[int]
     """Of its live blocks, what is not resident."""
@@ -122,7 +124,10 @@ class Run:
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_rss: int = 0
+    peak_sampled: bool = False
     reading: Reading | None = None
+    reading_sampled: bool = False
+    """It is not from the checkpoint, but from the sample nearest to it."""
     pauses: list[Reading] = field(default_factory=list)
     timeline: list[tuple[float, int]] = field(default_factory=list)
     stdout: bytes = b""
@@ -178,8 +183,9 @@ class Capture:
 
 
 def describe_status(status: int) -> str:
-    if status >= 0xC0000000:
+    if status >= 0x80000000:
         known = {
+            0x80000003: "a breakpoint",
             0xC0000005: "an access violation",
             0xC00000FD: "a stack overflow",
             0xC0000135: "a missing DLL",

@@ -11,44 +11,53 @@ from typing import IO
 
 import psutil
 
-from binheft.memory.runs import Capture, Job, Reading, Run, sampling_interval
+from binheft.memory.runs import LAST_SAMPLE_NOTE, Capture, Job, Reading, Run, sampling_interval
 
 _POLL_SECONDS = 0.001
-_SAMPLED = (
-    "Memory was sampled while it ran, as this system cannot stop it at a checkpoint: "
-    "RSS is the last sample, and a brief peak may have been missed."
-)
 
 
 class Piped:
     """A process whose output is drained by threads, since Windows cannot poll a pipe."""
 
     def __init__(self, job: Job, stdin: int = subprocess.DEVNULL) -> None:
+        terminal, stdout = _terminal() if job.line else (None, subprocess.PIPE)
         self.process = subprocess.Popen(
             job.arguments,
             executable=job.program,
             cwd=job.directory,
             env=job.environment,
             stdin=stdin,
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
         )
+        if terminal:
+            os.close(stdout)
         self.root = psutil.Process(self.process.pid)
         self.stdout, self.stderr = Capture(job.line), Capture(job.line)
         self._readers = [
             threading.Thread(target=_drain, args=pair, daemon=True)
-            for pair in ((self.process.stdout, self.stdout), (self.process.stderr, self.stderr))
+            for pair in (
+                (terminal or self.process.stdout, self.stdout),
+                (self.process.stderr, self.stderr),
+            )
         ]
         for reader in self._readers:
             reader.start()
 
-    def ends_within(self, seconds: float) -> bool:
+    def ends_within(self, seconds: float, until_stop: bool = False) -> bool:
         deadline = time.perf_counter() + seconds
         while not (ended := self._has_ended()) and time.perf_counter() < deadline:
+            if until_stop and self.is_stopped():
+                break
             time.sleep(_POLL_SECONDS)
         return ended
+
+    def is_stopped(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return sys.platform != "win32" and self.root.status() == psutil.STATUS_STOPPED
+        return False
 
     def _has_ended(self) -> bool:
         if sys.platform == "win32":
@@ -74,14 +83,26 @@ class Piped:
         run.stdout, run.stderr = self.stdout.end(), self.stderr.end()
 
 
+def _terminal() -> tuple[IO[bytes] | None, int]:
+    """Our end and the program's. On a pipe, stdio holds a line back until its buffer fills."""
+    if sys.platform == "win32":
+        return None, subprocess.PIPE
+    import tty
+
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    return open(ours, "rb", buffering=0), theirs
+
+
 def _drain(stream: IO[bytes], capture: Capture) -> None:
-    with stream:
+    # A terminal reports its end as an error.
+    with stream, contextlib.suppress(OSError):
         while chunk := stream.read(1 << 16):
             capture.add(chunk)
 
 
 def run_sampled(job: Job) -> Run:
-    run = Run(notes=[] if job.pauses else [_SAMPLED])
+    run = Run(peak_sampled=True)
     try:
         piped = Piped(job)
     except OSError as error:
@@ -89,17 +110,18 @@ def run_sampled(job: Job) -> Run:
     origin, reaped_before = time.perf_counter(), _reaped_cpu_seconds()
     seen: dict[psutil.Process, float] = {}
     """Every process of the tree so far, with its CPU time."""
-    root = piped.root
+    root, stops = piped.root, []
     try:
         while (seconds := time.perf_counter() - origin) < job.timeout:
             printed = piped.stdout.found or piped.stderr.found
             with contextlib.suppress(psutil.Error):
-                paused = job.pauses and root.status() == psutil.STATUS_STOPPED
+                # The load host stops itself after each step, and the hook stops it at its exit.
+                stopped = piped.is_stopped()
                 reading = _sample(root, seconds, seen, run)
-                if paused:
-                    run.pauses.append(reading)
+                if stopped:
+                    stops.append(reading)
                     root.resume()
-            if printed or piped.ends_within(sampling_interval(seconds)):
+            if printed or piped.ends_within(sampling_interval(seconds), until_stop=True):
                 break
         run.wall_seconds = time.perf_counter() - origin
     finally:
@@ -110,11 +132,17 @@ def run_sampled(job: Job) -> Run:
                 process.kill()
     run.cpu_seconds = max(sum(seen.values()), _reaped_cpu_seconds() - reaped_before)
     run.reached_line = piped.stdout.found or piped.stderr.found
-    if run.pauses:
-        run.reading = run.pauses[-1]
-    elif job.at == "peak" and run.timeline:
+    run.pauses = stops if job.pauses else []
+    # A launcher is nearly empty by its own exit.
+    largest = job.at == "peak" or (job.at == "exit" and len(seen) > 1)
+    if largest and run.timeline and not job.pauses:
         seconds, rss = max(run.timeline, key=lambda point: point[1])
-        run.reading = Reading(seconds, figures={"rss": rss})
+        run.reading, run.reading_sampled = Reading(seconds, figures={"rss": rss}), True
+    elif stops and not job.line:
+        run.reading = stops[-1]
+    elif not run.reached_line:
+        run.reading_sampled = True
+        run.notes.append(LAST_SAMPLE_NOTE)
     return run
 
 
@@ -127,15 +155,23 @@ def _sample(
     root: psutil.Process, seconds: float, seen: dict[psutil.Process, float], run: Run
 ) -> Reading:
     figures = {"rss": 0}
-    for process in (root, *root.children(recursive=True)):
+
+    def add(process: psutil.Process) -> None:
         with contextlib.suppress(psutil.Error):
             seen.setdefault(process, 0.0)
-            memory, times = process.memory_info(), process.cpu_times()
-            seen[process] = times.user + times.system
+            memory = process.memory_info()
             figures["rss"] += memory.rss
             if sys.platform == "win32":
                 figures["private"] = figures.get("private", 0) + memory.private
                 run.peak_rss = max(run.peak_rss, memory.peak_wset)
+            times = process.cpu_times()
+            seen[process] = times.user + times.system
+
+    # Listing children reads every process of the machine, by when a brief program has gone.
+    add(root)
+    with contextlib.suppress(psutil.Error):
+        for child in root.children(recursive=True):
+            add(child)
     reading = Reading(seconds, figures=figures)
     if figures["rss"]:
         run.sample(seconds, figures["rss"])

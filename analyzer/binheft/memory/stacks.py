@@ -10,7 +10,7 @@ import numpy as np
 from binheft.ledger.demangle import display_name
 from binheft.memory.modules import Module, Modules
 from binheft.memory.probe import FRAME_FIELDS, Report
-from binheft.memory.procfs import mappings_of
+from binheft.memory.procfs import ANONYMOUS, mappings_of
 from binheft.model.arrays import Ints, among, containing, distinct, factorize, ints
 from binheft.model.owners import Role
 
@@ -43,7 +43,7 @@ class Function(NamedTuple):
     """If it is a static initialiser, its source file."""
 
 
-_UNKNOWN = Function("[unknown]", "[anonymous]")
+_UNKNOWN = Function("[unknown]", ANONYMOUS)
 
 
 class Stacks:

@@ -104,6 +104,7 @@ def _run_once(job: Job, host: tuple[str, ...], report: Path) -> Run:
     if run.reading is None and run.timeline:
         seconds, rss = run.timeline[-1]
         run.reading = Reading(seconds, figures={"rss": rss})
+        run.reading_sampled = True
         run.notes.append(LAST_SAMPLE_NOTE)
     return run
 

@@ -7,8 +7,15 @@
    and a status. The host ends, with all that it started, when its standard input closes. */
 #include <windows.h>
 
+#include <io.h>
 #include <psapi.h>
 #include <stdio.h>
+
+#if defined __x86_64__ || defined _M_X64
+#define INSTRUCTION_POINTER Rip
+#elif defined __i386__ || defined _M_IX86
+#define INSTRUCTION_POINTER Eip
+#endif
 
 enum { MAX_PROCESSES = 1024 };
 
@@ -17,6 +24,7 @@ static HANDLE job, watching;
 static LARGE_INTEGER origin;
 static HANDLE processes[MAX_PROCESSES];
 static DWORD process_ids[MAX_PROCESSES];
+static BOOL greeted[MAX_PROCESSES];
 static int process_count;
 static double exited_cpu;
 
@@ -105,6 +113,7 @@ static void drop_process(DWORD id) {
             exited_cpu += cpu_seconds(processes[at]);
             processes[at] = processes[--process_count];
             process_ids[at] = process_ids[process_count];
+            greeted[at] = greeted[process_count];
             return;
         }
 }
@@ -115,7 +124,7 @@ static BYTE *exit_function(void) {
     return (BYTE *)GetProcAddress(GetModuleHandleW(L"ntdll"), "RtlExitUserProcess");
 }
 
-#if defined __x86_64__ || defined __i386__
+#ifdef INSTRUCTION_POINTER
 static void write_at_exit(DWORD process_id, BYTE instruction) {
     for (int at = 0; at < process_count; at++)
         if (process_ids[at] == process_id) {
@@ -131,11 +140,7 @@ static void resume_exit(const DEBUG_EVENT *event) {
     HANDLE thread = OpenThread(THREAD_GET_CONTEXT | THREAD_SET_CONTEXT, FALSE, event->dwThreadId);
     CONTEXT context = {.ContextFlags = CONTEXT_CONTROL};
     GetThreadContext(thread, &context);
-#ifdef __x86_64__
-    context.Rip = (DWORD64)exit_function();
-#else
-    context.Eip = (DWORD)exit_function();
-#endif
+    context.INSTRUCTION_POINTER = (DWORD_PTR)exit_function();
     SetThreadContext(thread, &context);
     CloseHandle(thread);
 }
@@ -143,6 +148,20 @@ static void resume_exit(const DEBUG_EVENT *event) {
 static void break_at_exit(DWORD process_id) {}
 static void resume_exit(const DEBUG_EVENT *event) {}
 #endif
+
+/* Whether the program would not have seen this exception without a debugger. */
+static BOOL is_for_debugger(DWORD code, DWORD process_id) {
+    enum { BREAKPOINT_IN_32_BITS = 0x4000001F, THREAD_NAME = 0x406D1388 };
+    const DWORD handle_not_closable = 0xC0000235;
+    if (code != EXCEPTION_BREAKPOINT)
+        return code == EXCEPTION_INVALID_HANDLE || code == handle_not_closable ||
+               code == BREAKPOINT_IN_32_BITS || code == THREAD_NAME;
+    /* The loader greets a debugger with one breakpoint. Any other is the program's own. */
+    for (int at = 0; at < process_count; at++)
+        if (process_ids[at] == process_id)
+            return !greeted[at]++;
+    return TRUE;
+}
 
 static void run(wchar_t *command_line) {
     SECURITY_ATTRIBUTES inherited = {sizeof inherited, NULL, TRUE};
@@ -169,6 +188,7 @@ static void run(wchar_t *command_line) {
             CloseHandle(event.u.CreateProcessInfo.hFile);
             if (process_count < MAX_PROCESSES) {
                 process_ids[process_count] = event.dwProcessId;
+                greeted[process_count] = FALSE;
                 processes[process_count++] = event.u.CreateProcessInfo.hProcess;
                 break_at_exit(event.dwProcessId);
             }
@@ -183,10 +203,10 @@ static void run(wchar_t *command_line) {
             if (event.u.Exception.ExceptionRecord.ExceptionAddress == exit_function()) {
                 record("exit", 0);
                 resume_exit(&event);
-            }
-            /* The loader greets a debugger with a breakpoint; 0x4000001F is that of 32-bit code. */
-            if (code != EXCEPTION_BREAKPOINT && code != 0x4000001F)
+            } else if (!event.u.Exception.dwFirstChance ||
+                       !is_for_debugger(code, event.dwProcessId)) {
                 verdict = DBG_EXCEPTION_NOT_HANDLED;
+            }
         } else if (event.dwDebugEventCode == EXIT_PROCESS_DEBUG_EVENT) {
             record("exit", 0);
             if (event.dwProcessId == child.dwProcessId) {
@@ -208,8 +228,14 @@ int wmain(int count, wchar_t **arguments) {
     SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
     job = CreateJobObjectW(NULL, NULL);
     watching = CreateEventW(NULL, TRUE, FALSE, NULL);
+    /* A read blocks every other use of its file, so a library must find another as its input. */
+    HANDLE self = GetCurrentProcess(), input = NULL;
+    DuplicateHandle(self, GetStdHandle(STD_INPUT_HANDLE), self, &input, 0, FALSE,
+                    DUPLICATE_SAME_ACCESS);
+    if (freopen("NUL", "r", stdin))
+        SetStdHandle(STD_INPUT_HANDLE, (HANDLE)_get_osfhandle(_fileno(stdin)));
     /* Wait for it, or its stack would sometimes be charged to the library. */
-    if (CreateThread(NULL, 0, end_with_input, GetStdHandle(STD_INPUT_HANDLE), 0, NULL))
+    if (CreateThread(NULL, 0, end_with_input, input, 0, NULL))
         WaitForSingleObject(watching, INFINITE);
     if (arguments[2][0] == L'l')
         load(arguments[3], count > 4 ? arguments[4] : NULL);

@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from binheft.memory.functions import Functions
-from binheft.memory.launch import Launch, check_subject, prepare, put_in_place, workplace
+from binheft.memory.launch import Launch, prepare, put_in_place, workplace
+from binheft.memory.locate import check_subject
 from binheft.memory.modules import analysed
 from binheft.memory.native import UnavailableError
 from binheft.memory.procfs import figures_of

@@ -139,6 +139,8 @@ def memory_page(measurement: Measurement, top: int = 20) -> Document:
     ]
     data: dict[str, Any] = {"name": measurement.name, **_method_json(measurement)}
     data["metrics"] = metrics_json(metrics)
+    if measurement.lower_bounds:
+        data["lower_bounds"] = measurement.lower_bounds
     if measurement.phases:
         blocks.append(_phases_table(measurement))
         data["phases"] = [
@@ -228,7 +230,7 @@ def _headline(measurement: Measurement) -> str:
     name = shortened(measurement.name, 80)
     if loading:
         return f"Loading {name}{wine} takes {time} and makes {held}."
-    peak = format_size(figures["peak_rss"])
+    peak = format_size(figures["peak_rss"]) + " or more" * ("peak_rss" in measurement.lower_bounds)
     return (
         f"{name}{wine} has {held}, {_checkpoint(measurement)}. It peaks at {peak} and takes {time}."
     )
@@ -283,6 +285,8 @@ def _checkpoint(measurement: Measurement) -> str:
         return f"when it prints '{measurement.options.line}'"
     if measurement.phases and measurement.options.at == "exit":
         return "once loaded" if len(measurement.phases) == 2 else "after the call"
+    if "rss" in measurement.lower_bounds:
+        return f"in a sample before its {measurement.options.at}"
     return f"at its {measurement.options.at}"
 
 

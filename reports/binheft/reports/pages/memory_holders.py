@@ -208,7 +208,8 @@ class Holdings:
         titles = "Own pages", "Heap", "From mmap", "Private"
         columns = [Column("Module", "name"), *(Column(own, "bytes", self.signed) for own in titles)]
         caption = (
-            "Its own pages hold a module's variables and relocations. Only what is resident counts."
+            "What is resident at the checkpoint of a run under the heap probe. A module's own "
+            "pages hold its variables and relocations."
         )
         return Table(
             "Private memory by module", columns, rows(top), caption=caption, whole=lambda: rows(0)
