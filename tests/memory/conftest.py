@@ -41,5 +41,10 @@ def tables(built: Callable[..., Path]) -> Path:
 
 
 @pytest.fixture(scope="session")
+def hold(built: Callable[..., Path]) -> Path:
+    return built("hold.c", "hold", "-pthread", "-fno-builtin", "-fno-inline")
+
+
+@pytest.fixture(scope="session")
 def allocate(built: Callable[..., Path]) -> Path:
     return built("allocate.cpp", "allocate", "-pthread", "-fno-builtin", compiler="g++")

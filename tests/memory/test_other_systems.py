@@ -1,18 +1,23 @@
 """Windows programs under wine, psutil's sampling as macOS uses it, and forbidden tracing."""
 
+import itertools
 import json
 import os
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from binheft.memory.native import load_host
+from binheft.memory import launch, native
+from binheft.memory import sampled as sampling
+from binheft.memory.native import UnavailableError, load_host
 from binheft.memory.runs import Job
 from binheft.memory.sampled import run_sampled
 from binheft.model.errors import BinheftError
 from binheft.model.memory import Subject
+from binheft.reports.pages.memory import memory_page
 from tests.memory.measuring import KIB, MIB, growth, measured, subject, survivors
 from tests.tools import run, tool
 
@@ -55,6 +60,27 @@ def test_a_dll_is_loaded_under_wine(built):
         measured(Subject("dll", library=library, call="absent"))
 
 
+def test_only_what_a_debugger_causes_is_kept_from_a_windows_program(windows):
+    assert measured(subject(windows, "0 close"))[0].output == "close\n"
+    with pytest.raises(BinheftError, match="crashed with a breakpoint"):
+        measured(subject(windows, "0 break"))
+
+
+def test_a_dll_finds_its_input_empty_and_free(tmp_path):
+    source = """
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <sys/stat.h>
+    __attribute__((constructor)) static void look(void) {
+        struct stat status;
+        if (fstat(0, &status) || getchar() != EOF) abort();
+    }
+    """
+    run(MINGW, "-shared", "-xc", "-", "-o", tmp_path / "input.dll", stdin=source)
+    (result,) = measured(Subject("dll", library=tmp_path / "input.dll"), timeout=20)
+    assert len(result.phases) == 2
+
+
 def test_a_start_that_wine_fails_is_repeated(windows, tmp_path, monkeypatch):
     marker = tmp_path / "failed"
     every_other = f"rm '{marker}' || {{ touch '{marker}'; exit 1; }}"
@@ -81,6 +107,50 @@ def test_sampling_sees_a_child_and_its_peak(behave):
     result = sampled(behave, "child dirty 32768 print done flush hang", line=b"done")
     assert (result.reached_line, result.stdout) == (True, b"done\n")
     assert result.peak_rss == pytest.approx(34 * MIB, abs=2 * MIB)
+
+
+@pytest.fixture
+def as_on_macos(monkeypatch):
+    """A system with neither /proc nor ptrace, whose programs happen to be ELF files."""
+    monkeypatch.setattr(launch, "_SYSTEM", "another system")
+
+
+def test_a_brief_program_is_read_at_its_exit_without_tracing(as_on_macos, behave):
+    before, after = measured(*(subject(behave, f"dirty {n}") for n in (4, 4100)), runs=5)
+    assert growth(before, after, "rss") == pytest.approx(4 * MIB, abs=512 * KIB)
+    assert list(after.lower_bounds) == ["peak_rss"]
+    assert "cannot follow a program on another system" in after.notes[0]
+
+
+def test_a_line_that_is_not_flushed_is_seen_while_sampling(as_on_macos, behave):
+    server = subject(behave, "dirty 8192 print ready hang")
+    (result,) = measured(server, at="line", line="ready", timeout=20)
+    assert result.metrics["rss"].median > 8 * MIB
+
+
+def test_a_last_sample_is_called_one_and_says_why(as_on_macos, behave, monkeypatch):
+    def no_compiler():
+        raise UnavailableError("a C compiler is needed")
+
+    monkeypatch.setattr(native, "exit_hook", no_compiler)
+    (result,) = measured(subject(behave, "dirty 4096 sleep 300"))
+    assert {"rss", "peak_rss"} <= result.lower_bounds.keys()
+    assert "a C compiler is needed" in " ".join(result.notes)
+    assert "in a sample before its exit" in memory_page(result).headline
+
+
+def test_a_missed_run_is_repeated_and_never_an_error(as_on_macos, behave, monkeypatch):
+    misses = {"sometimes": itertools.cycle([True, False]), "always": itertools.repeat(True)}
+
+    def missing(job):
+        result = run_sampled(job)
+        return replace(result, reading=None) if next(misses[job.arguments[-1]]) else result
+
+    monkeypatch.setattr(sampling, "run_sampled", missing)
+    sometimes, always = measured(*(subject(behave, f"print {name}") for name in misses), runs=3)
+    assert len(sometimes.metrics["rss"].samples) == 3
+    assert (always.metrics, always.output) == ({}, "always\n")
+    assert "could not be read" in always.not_run
 
 
 def test_sampling_ends_a_hanging_tree(behave, tmp_path):

@@ -1,14 +1,18 @@
 """Resident pages by module, section and symbol, and the cost of loading."""
 
+import csv
 import os
 import re
+import sysconfig
 
 import pytest
 
 from benchmarks.corpus import fetch
 from binheft.model.memory import Subject
+from binheft.model.units import format_size
+from binheft.reports.pages.memory import memory_page
 from tests.memory.measuring import KIB, MIB, growth, measured, subject
-from tests.tools import binheft_json, by_name, run
+from tests.tools import binheft, binheft_json, by_name, refusal, run
 
 
 def loaded(library, view, **options):
@@ -108,3 +112,73 @@ def test_onnxruntime_by_section():
         assert 0 < rows[name].resident <= rows[name].file == size
     assert rows[".text"].dirty == 0
     assert rows[".data.rel.ro"].dirty > 0.9 * rows[".data.rel.ro"].file
+
+
+def test_views_nest_and_add_up_at_each_level(tables):
+    flags = "--runs=1", "--load", tables, "--by", "Section,symbol", "--top=0"
+    document = binheft_json("memory", *flags)
+    assert sum(row["resident"] for row in document["rows"]) == document["metrics"]["rss"]["median"]
+    sections = by_name([row for row in document["rows"] if row["module"] == tables.name])
+    assert by_name(sections[".bss"]["children"])["written_zeros"]["dirty"] == 192 * KIB
+    for row in sections.values():
+        assert sum(child["resident"] for child in row["children"]) == row["resident"]
+
+
+def test_match_keeps_rows_whether_or_not_they_are_resident(tables):
+    flags = "--runs=1", "--load", tables, "--by=module", "--by=symbol", "--match=_zeros$"
+    records = list(csv.DictReader(binheft("memory", *flags, "--format=csv").stdout.splitlines()))
+    dirty = {(row["module"], row["name"]): int(row["dirty"]) for row in records}
+    assert dirty == pytest.approx(
+        {(tables.name, "written_zeros"): 192 * KIB, (tables.name, "only_read_zeros"): 0}, abs=200
+    )
+    assert "not a regular expression" in refusal("memory", "--match=(", "--", "true")
+
+
+def test_the_cards_of_a_library_count_what_its_headline_does(tables):
+    (result,) = measured(Subject("tables", library=tables))
+    page = memory_page(result)
+    rss, private, _ = (card.value for card in page.blocks[0].items)
+    assert f"{format_size(rss)} resident, {format_size(private)} of it private" in page.headline
+    assert rss < result.metrics["rss"].median
+
+
+_EXTENSION = """
+#include <Python.h>
+static PyObject *work(PyObject *self, PyObject *unused) {
+    return PyLong_FromVoidPtr(memset(malloc(2 << 20), 1, 2 << 20));
+}
+static PyMethodDef methods[] = {{"work", work, METH_NOARGS}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", 0, -1, methods};
+void *volatile table;
+PyMODINIT_FUNC PyInit_fast(void) {
+    table = memset(malloc(1 << 20), 1, 1 << 20);
+    return PyImport_ImportModule(NEEDS) ? PyModule_Create(&module) : NULL;
+}
+"""
+
+
+def extension(path, needs):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    flags = f"-I{sysconfig.get_path('include')}", f'-DNEEDS="{needs}"', "-fno-builtin"
+    run("gcc", "-shared", "-fPIC", *flags, "-xc", "-", "-o", path, stdin=_EXTENSION)
+    return path
+
+
+def test_a_python_extension_is_imported_under_any_file_name(tmp_path):
+    library = extension(tmp_path / "old build.so", "sys")
+    (result,) = measured(Subject("fast", library=library, call="work"), heap=True)
+    _, load, call = (phase.metrics["private"].median for phase in result.phases)
+    assert (load, call) == pytest.approx((MIB, 2 * MIB), abs=128 * KIB)
+    held = [(holder.name, holder.final) for holder in result.holders[:2]]
+    assert held == [("work", 2 * MIB), ("PyInit_fast", MIB)]
+    assert result.metrics["heap_final"].median < 3 * MIB + 64 * KIB
+
+
+def test_a_python_extension_is_imported_with_its_package(tmp_path):
+    library = extension(tmp_path / "package" / "core" / "fast.abi3.so", "package.helpers")
+    assert "No module named 'package'" in refusal("memory", "--load", library)
+    for name in ("__init__.py", "helpers.py"):
+        (tmp_path / "package" / name).touch()
+    assert "package.core.fast" in measured(Subject("fast", library=library))[0].notes[0]
+    other = library.rename(library.with_name("fast.cpython-31-x86_64-linux-gnu.so"))
+    assert "is an extension for python3.1," in refusal("memory", "--load", other)

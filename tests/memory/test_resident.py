@@ -12,6 +12,12 @@ from tests.memory.measuring import KIB, MIB, growth, measured, subject
 from tests.tools import binheft, binheft_json, run
 
 
+@pytest.mark.parametrize("way", ["replace", "cut"])
+def test_a_peak_is_read_before_memory_goes_in_any_way(hold, way):
+    (result,) = measured(subject(hold, way), at="peak", runs=3)
+    assert result.metrics["rss"].low > 8 * MIB
+
+
 def test_a_small_program_does_not_inherit_the_size_of_python(behave):
     ballast = b"x" * (100 * MIB)
     (result,) = measured(subject(behave))

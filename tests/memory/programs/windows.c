@@ -1,4 +1,4 @@
-/* windows KIB [crash | hang | TEXT]: dirties that much memory, then misbehaves or prints. */
+/* windows KIB [crash | hang | break | close | TEXT]: dirties that much memory, then misbehaves or prints. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +13,13 @@ int main(int count, char **words) {
         *(volatile int *)8 = 1;
     if (count > 2 && !strcmp(words[2], "hang"))
         Sleep(120 * 1000);
+    if (count > 2 && !strcmp(words[2], "break"))
+        __debugbreak();
+    if (count > 2 && !strcmp(words[2], "close")) {
+        HANDLE event = CreateEventW(NULL, FALSE, FALSE, NULL);
+        CloseHandle(event);
+        CloseHandle(event);
+    }
     if (count > 2)
         puts(words[2]);
     return 0;
