@@ -16,13 +16,13 @@ def table(name: str, size: int) -> str:
     return f"extern const char {name}[{size}] = {{1}};"
 
 
-def rows(folder: Path, old: str, new: str, join: bool = False) -> dict[str, ChangeRow]:
+def rows(folder: Path, old: str, new: str) -> dict[str, ChangeRow]:
     before, after = (
         read_ledger(compiled(folder, name, "g++ -c", source, ".cpp"))
         for name, source in (("old.o", old), ("new.o", new))
     )
     query = Query(("symbol",), ("code", "rodata"), top=0)
-    found = compare_ledgers(before, after, query, join).rows
+    found = compare_ledgers(before, after, query).rows
     return {row.name: row for row in found if row.owner.named}
 
 
@@ -55,14 +55,6 @@ def test_both_rows_name_the_other(tmp_path: Path, old: str, new: str, names: tup
     }
 
 
-def test_joined_it_is_one_row_with_the_net_change(tmp_path: Path) -> None:
-    old = table("crc_table", 3200) + table("weights", 6400)
-    found = rows(tmp_path, old, table("kCrcTable", 3520) + table("lookup", 6400), join=True)
-    assert [(r.name, r.status, r.renamed_from, r.delta.vm) for r in found.values()] == [
-        ("kCrcTable", "changed", "crc_table", 320)
-    ]
-
-
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -88,7 +80,10 @@ def test_what_only_looks_alike_is_no_rename(tmp_path: Path, old: str, new: str) 
 def test_a_whole_namespace_that_moved_is_found_however_large(tmp_path: Path) -> None:
     tables = "".join(table(f"table_{n}", 32 * (1 + n % 7)) for n in range(1500))
     old, new = (f"namespace {name} {{ {tables} }}" for name in ("v1", "v2"))
-    assert rows(tmp_path, old, new, join=True) == {}
+    found = {
+        name: row.renamed_to for name, row in rows(tmp_path, old, new).items() if row.before.vm
+    }
+    assert found == {f"v1::table_{n}": f"v2::table_{n}" for n in range(1500)}
 
 
 def test_which_alias_owns_the_bytes_is_no_change(tmp_path: Path) -> None:

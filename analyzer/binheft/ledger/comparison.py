@@ -11,7 +11,7 @@ import numpy as np
 from binheft.ledger.combine import only_slice
 from binheft.ledger.groupings import Grouping, Groupings
 from binheft.ledger.regions import by_region
-from binheft.ledger.renames import Renames, find_renames
+from binheft.ledger.renames import find_renames
 from binheft.ledger.selection import explorer_views, stand_in_notes, tree_of, with_default_views
 from binheft.ledger.tree import Node
 from binheft.model.arrays import Ints
@@ -27,22 +27,17 @@ class JoinedView(NamedTuple):
     """The group of each row of each ledger."""
 
 
-def compare_ledgers(
-    before: Ledger, after: Ledger, query: Query, join_renames: bool = False
-) -> Comparison:
-    """With `join_renames`, a symbol that was renamed is one row, and not two."""
+def compare_ledgers(before: Ledger, after: Ledger, query: Query) -> Comparison:
     before, after, notes = _shared_slices(before, after)
     query = with_default_views(query, after)
     if "region" in query.by:
         before, after = by_region(before, after.firmware), by_region(after, before.firmware)
     groupings = Groupings(_with_names_of(before, after), after)
     symbols = _RenamedSymbols(groupings)
-    if join_renames and "symbol" in query.by:
-        groupings.merge_symbols(*symbols.renames)
 
     def make_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:
         row = _change_row(node, children)
-        if node.view == "symbol" and node.owner.named and (join_renames or row.status != "changed"):
+        if node.view == "symbol" and node.owner.named and row.status != "changed":
             return symbols.marked(row, node.group)
         return row
 
@@ -65,12 +60,9 @@ def compare_ledgers(
     )
 
 
-def joined_view(before: Ledger, after: Ledger, view: str, join_renames: bool = False) -> JoinedView:
+def joined_view(before: Ledger, after: Ledger, view: str) -> JoinedView:
     """One view of a comparison, as columns."""
-    groupings = Groupings(_with_names_of(before, after), after)
-    if join_renames and view == "symbol":
-        groupings.merge_symbols(*_RenamedSymbols(groupings).renames)
-    grouping = groupings.of(view)
+    grouping = Groupings(_with_names_of(before, after), after).of(view)
     return JoinedView(grouping, *np.split(grouping.codes, [len(before.file)]))
 
 
@@ -79,11 +71,6 @@ class _RenamedSymbols:
 
     def __init__(self, groupings: Groupings) -> None:
         self._groupings = groupings
-
-    @cached_property
-    def renames(self) -> Renames:
-        before, after = self._groupings.ledgers
-        return find_renames(before, after, self._groupings.of("symbol"))
 
     def marked(self, row: ChangeRow, group: int) -> ChangeRow:
         earlier, later = self._names
@@ -94,8 +81,9 @@ class _RenamedSymbols:
     @cached_property
     def _names(self) -> tuple[dict[int, str], dict[int, str]]:
         """The earlier name of each new group, and the later name of each old one."""
-        old, new = self.renames
-        texts = self._groupings.of("symbol").texts(np.append(old, new))
+        (before, after), symbols = self._groupings.ledgers, self._groupings.of("symbol")
+        old, new = find_renames(before, after, symbols)
+        texts = symbols.texts(np.append(old, new))
         return (
             dict(zip(new.tolist(), texts[: len(old)], strict=True)),
             dict(zip(old.tolist(), texts[len(old) :], strict=True)),

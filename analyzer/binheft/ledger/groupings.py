@@ -163,14 +163,6 @@ class Groupings:
             return self.of(STAND_INS[view])
         return self._by_owner(view, steady=len(self.ledgers) > 1)
 
-    def merge_symbols(self, old: Ints, new: Ints) -> None:
-        """From now on, the rows of each `old` group of the symbol view are in the `new` one."""
-        symbols = self.of("symbol")
-        group = np.arange(len(symbols), dtype=np.int32)
-        group[old] = new
-        labels = replace(symbols.labels, codes=group[symbols.codes])
-        self._known["symbol", True] = replace(symbols, labels=labels)
-
     def _by_owner(self, view: str, steady: bool) -> Grouping:
         if (view, steady) not in self._known:
             self._known[view, steady] = _by_owner(self.ledgers, view, steady)
