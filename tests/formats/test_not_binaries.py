@@ -12,6 +12,7 @@ from tests.tools import refusal
         (b"", "is empty"),
         (b"/* GNU ld script */\nGROUP ( libc.so.6 )\n", "linker script"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
+        (b":020000040800F2\r\n:00000001FF\r\n", "flash image"),
         (b"\xef\xbb\xbfhello\r\n", "text file"),
         (b"\x1f\x8b\x08" + bytes(40), "compressed"),
         (b"\xca\xfe\xba\xbe\0\0\0\x3d" + bytes(40), "Java class"),

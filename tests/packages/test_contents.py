@@ -55,10 +55,11 @@ def test_a_build_folder_counts_each_linked_file_once():
         ("libb.a", POINTER, "not-a-binary"),
         ("b.whl", POINTER, "unreadable"),
         ("b.tar.gz", gzip.compress(bytes(range(200)) * 9)[:-20], "unreadable"),
+        ("sample.dat", b"MZ" + bytes(600), "malformed"),
         ("libb.so", "nowhere", "broken-link"),
         ("plugins", "..", "linked-folder"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_may_hide_code_is_named_and_stops_a_gate(name, content, reason):
     saved("dist/liba.so", SMALL)
@@ -131,6 +132,16 @@ def test_packages_nest_up_to_the_limit():
     three = packed("three.tar.gz", {"a.zip": zipped({"b.deb": packed("b.deb", {"a.so": LARGE})})})
     assert file_sizes(three) == {"a.zip/b.deb/a.so": size_of(LARGE)}
     assert "nested more than 3 deep" in refused("size", packed("x.zip", {"c.tgz": three}))
+    four = zipped({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped({"a.so": SMALL})})})})
+    assert "nested more than 3 deep" in refused("size", saved("four.zip", four))
+
+
+def test_a_tar_that_is_test_data_does_not_cost_the_package():
+    huge = tarfile.TarInfo("a.so")
+    huge.size = 17 << 30
+    wheel = packed("a.whl", {"a.so": SMALL, "tests/huge.tar": huge.tobuf()})
+    assert file_sizes(wheel) == {"a.so": size_of(SMALL)}
+    assert skipped(wheel) == {"tests/huge.tar": "unreadable"}
 
 
 def test_a_package_past_a_limit_is_refused_before_a_binary_is_unpacked(monkeypatch):

@@ -81,6 +81,14 @@ def test_a_package_without_binaries_has_a_download_and_nothing_else():
         assert cli("gate", given, "--max=download=1G", "--max=code=1k").status == 2
 
 
+def test_a_damaged_library_does_not_cost_the_download():
+    wheel = packed("a.whl", {"a.so": SMALL, "cut.so": LARGE.read_bytes()[:999], "b.zip": b"PK\3\4"})
+    assert "cut.so: truncated" in refused("size", wheel)
+    assert value(wheel, "download") == size_of(wheel)
+    skipped = report("size", wheel, "--download")["skipped"]
+    assert {own["name"] for own in skipped} == {"cut.so", "b.zip"}
+
+
 @pytest.mark.parametrize("given", ["a.whl", "a.tar.gz", "a.tar.gz.tree"])
 def test_savings_finds_files_that_are_there_twice(given):
     files = {"libt.so": LARGE, "libt.so.1": LARGE, "libt.so.1.2": LARGE, "a.bin": noise(5000)}

@@ -98,6 +98,8 @@ def test_what_does_not_fit_stays_one_row():
     assert found["[unreadable GPU code]"]["[unreadable GPU code]"]["file"] == len(unknown) + 100
     assert found["[GPU code headers]"]["[GPU code headers]"]["file"] == 2 * HEADER
     assert found["sm_80"]["kernel"]["file"] == 900
+    assert "binheft does not know" in cli("size", "a.fatbin").out
+    assert cli("gate", "a.fatbin", "--max=gpu:sm_80=1M").status == 2
     for arch, stored in (("sm_90", garbled), ("sm_70", boastful)):
         assert found[arch]["[GPU code that was not unpacked]"]["file"] == len(stored) - ENTRY_HEADER
 

@@ -120,10 +120,6 @@ def no_such_slice(wanted: str, held: Iterable[str]) -> MalformedError:
     return MalformedError(f"has no {wanted} slice; it holds {', '.join(dict.fromkeys(held))}")
 
 
-def architectures_of(path: Path) -> list[str]:
-    return [image.architecture for image in open_binary(path).images]
-
-
 def _choose(architectures: list[str], wanted: str) -> int:
     for index, architecture in enumerate(architectures):
         if same_architecture(architecture, wanted):

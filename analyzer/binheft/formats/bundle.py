@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from binheft.model.arrays import Ints, joined, pick, shifted
-from binheft.model.image import Claim, Groups, Image, Ranges, References
+from binheft.model.image import Claim, Groups, Image, Modes, Ranges, References
 from binheft.model.names import Names
 from binheft.model.sections import Sections
 from binheft.model.symbols import Symbols
@@ -115,6 +115,18 @@ class Bundle(Image):
             joined([own.companion + first for own, first in groups]),
             joined([shifted(own.parent, first) for own, first in groups]),
         )
+
+    @cached_property
+    def modes(self) -> Modes:
+        return Modes(
+            joined([part.image.modes.position + part.position for part in self._placed]),
+            joined([part.image.modes.mode for part in self._placed]),
+        )
+
+    @cached_property
+    def optimization(self) -> str:
+        levels = {part.image.optimization for part in self.parts}
+        return levels.pop() if len(levels) == 1 else ""
 
     @cached_property
     def compiler(self) -> str:

@@ -21,6 +21,11 @@ _OTHER_FILES = (
     (rb"<bigaf>|\x01[\xdf\xf7]", "is AIX XCOFF, which binheft does not read"),
     (rb"#!", "is a script, not a binary"),
     (rb"--- !tapi|\{\s*\"tapi_tbd", "is a text stub (.tbd) that only lists a library's exports"),
+    (
+        rb":[0-9A-Fa-f]{10}|S[0-3][0-9A-F]{8}|UF2\n",
+        "is a flash image (Intel HEX, S-record or UF2), which has no sections or names; give the "
+        "ELF file that it was made from",
+    ),
     (LINKER_SCRIPT, "is a text linker script, not a binary; measure the library that it names"),
     (rb"[^\0-\x08\x0e-\x1a]*\Z|\xff\xfe|\xfe\xff", "is a text file, not a binary"),
 )

@@ -32,7 +32,7 @@ def _architectures(image: Image, containers: list[Container]) -> Finding:
     for container in containers:
         for member, offset, size in zip(container.members, *entries_of(container), strict=True):
             pieces[member.name] += _pieces(int(offset), int(offset + size))
-    codes = gpu_code(image)
+    codes = [code for code in gpu_code(image) if code.name in pieces]
     items = [
         Item(
             code.name,

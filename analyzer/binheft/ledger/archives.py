@@ -9,9 +9,10 @@ from pathlib import Path
 
 from binheft.files import release
 from binheft.formats.binary import archive_batches, reading
-from binheft.ledger.analysis import analysis_of, by_section
+from binheft.ledger.analysis import analysis_of
 from binheft.ledger.combine import combined, condensed
 from binheft.ledger.demangle import hash_free_names
+from binheft.ledger.sections import by_section
 from binheft.model.ledger import Ledger
 from binheft.model.size import SYMBOL_VIEWS, Companions, Explain, Needs
 

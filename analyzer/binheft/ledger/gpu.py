@@ -8,7 +8,7 @@ import numpy as np
 
 from binheft.formats.cuda import gpu_containers
 from binheft.model.arrays import Ints, ints, joined, offsets_of
-from binheft.model.delivery import GpuCode
+from binheft.model.delivery import UNREADABLE_GPU_CODE, GpuCode
 from binheft.model.image import Image, Kind
 from binheft.model.names import Names
 from binheft.model.owners import Role
@@ -24,11 +24,13 @@ _UNREAD = "[GPU code that was not unpacked]"
 
 def gpu_code(image: Image) -> tuple[GpuCode, ...]:
     """From the headers alone, so it costs next to nothing."""
-    return GpuCode.summed(
-        GpuCode(member.name, 1, size, member.size)
-        for container in gpu_containers(image)
-        for member, size in zip(container.members, entries_of(container)[1].tolist(), strict=True)
-    )
+    codes = []
+    for container in gpu_containers(image):
+        sizes = zip(container.members, entries_of(container)[1].tolist(), strict=True)
+        codes += [GpuCode(member.name, 1, size, member.size) for member, size in sizes]
+        unread = container.own.file_size[container.own.named(UNREADABLE_GPU_CODE)]
+        codes += [GpuCode(UNREADABLE_GPU_CODE, 1, size, size) for size in unread.tolist()]
+    return GpuCode.summed(codes)
 
 
 def gpu_ranges(image: Image) -> NamedRanges | None:
@@ -42,11 +44,13 @@ def gpu_ranges(image: Image) -> NamedRanges | None:
         names += [container.table.name, own.name.take(between)]
     if not names:
         return None
-    from binheft.formats.containers.fatbin import HEADERS, UNREADABLE
+    from binheft.formats.containers.fatbin import HEADERS
 
     label, each_once = Names.concat(names).unique()
     position = image.sections.at_offset(joined(offsets))
-    return NamedRanges(position, joined(sizes), label, each_once, pools=(HEADERS, UNREADABLE))
+    return NamedRanges(
+        position, joined(sizes), label, each_once, pools=(HEADERS, UNREADABLE_GPU_CODE)
+    )
 
 
 def paint_gpu_code(layers: Layers, image: Image) -> None:

@@ -12,7 +12,7 @@ from binheft.ledger.combine import combined, listing
 from binheft.ledger.groupings import grouping_of
 from binheft.ledger.views import view_names, view_rows
 from binheft.model.arrays import Ints, among, ints
-from binheft.model.delivery import DELIVERY_METRICS, OVERHEAD
+from binheft.model.delivery import DELIVERY_METRICS, OVERHEAD, UNREADABLE_GPU_CODE
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.gate import VIEW_METRICS
 from binheft.model.ledger import ACCOUNT, GLOBAL_DATA, Ledger
@@ -64,6 +64,8 @@ def missing(ledger: Ledger, metric: str) -> str | None:
         return unrecorded if is_older else unasked
     if view == "gpu" and is_older and not ledger.delivery.gpu:
         return unrecorded if ledger.labels["section"].names.equals(*GPU_SECTIONS).any() else None
+    if view == "gpu" and any(code.name == UNREADABLE_GPU_CODE for code in ledger.delivery.gpu):
+        return f"some GPU code of {ledger.name} cannot be read, and may be for {name}"
     if view in _OF_FIRMWARE and is_older:
         return unrecorded
     if view in _OF_FIRMWARE and not ledger.firmware:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,19 +11,28 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from binheft.formats.binary import architectures_of, no_such_slice, reading, same_architecture
-from binheft.formats.containers.roles import Role
+from binheft.formats.binary import (
+    no_such_slice,
+    open_binary,
+    reading,
+    same_architecture,
+)
+from binheft.formats.containers.roles import Role, is_library_name
 from binheft.formats.containers.unpacking import Contents
 from binheft.ledger.download import deflated_files
 from binheft.ledger.parallel import on_all_cores
 from binheft.model.delivery import Download, Omission, Skipped
-from binheft.model.errors import BinheftError
+from binheft.model.errors import BinheftError, MalformedError
+from binheft.model.folding import split_top
 from binheft.model.units import format_size
 
 Result = TypeVar("Result")
 
+_WORTH_A_NOTE = (Omission.LINKER_SCRIPT,)
+_MOST_NOTES = 10
 
-@dataclass(frozen=True)
+
+@dataclass
 class Package:
     path: Path
     binaries: dict[str, Path]
@@ -30,18 +40,62 @@ class Package:
     download: Download | None
     """None for a folder, unless it was asked for."""
     skipped: tuple[Skipped, ...]
-    notes: tuple[str, ...]
     on_disk: dict[str, Path]
     """Every file of a folder."""
+    _contents: Contents
+    _for_download: bool
 
     def each(self, read: Callable[[Path, str], Result]) -> dict[str, Result]:
-        """`read(file, name)` of each binary. It may run in another process, so it must pickle."""
+        """`read(file, name)` of each binary. It may run in another process, so it must pickle.
+
+        What only starts like a binary, as test data may, moves to `skipped`. A library that cannot
+        be read is an error, unless the download was asked for.
+        """
         jobs = [
-            partial(_naming_errors, read, file, name, self.path)
+            partial(_read_one, read, file, name, self.path, self._for_download)
             for name, file in self.binaries.items()
         ]
         sizes = [file.stat().st_size for file in self.binaries.values()]
-        return dict(zip(self.binaries, on_all_cores(jobs, sizes), strict=True))
+        found = dict(zip(self.binaries, on_all_cores(jobs, sizes), strict=True))
+        self.leave_out([own for own in found.values() if isinstance(own, Skipped)])
+        return {name: own for name, own in found.items() if not isinstance(own, Skipped)}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        told = [own for own in self.skipped if own.leaves_doubt or own.reason in _WORTH_A_NOTE]
+        shown, rest = split_top(told, _MOST_NOTES)
+        notes = [f"{own}, and is not counted." for own in shown]
+        notes += [f"Nor are {len(rest):,} more such files; JSON lists them."] * bool(rest)
+        return (*notes, *self._note_on_others())
+
+    def _note_on_others(self) -> list[str]:
+        files = self._contents.files
+        sizes = [found.size for name, found in files.items() if name not in self.binaries]
+        if not sizes or not self.binaries:
+            return []
+        others = f"{len(sizes):,} other file{'s' * (len(sizes) > 1)} ({format_size(sum(sizes))})"
+        unpacked = ", unpacked" * bool(self._contents.entry_count)
+        note = f"Only binaries are counted{unpacked}: not the {others}."
+        return [note + " The download has them all." * bool(self.download)]
+
+    def leave_out(self, skipped: list[Skipped]) -> None:
+        names = {own.path for own in skipped}
+        self.binaries = {name: file for name, file in self.binaries.items() if name not in names}
+        self.skipped += tuple(skipped)
+        if not self.binaries and not self._for_download:
+            doubts = [f"; {own}" for own in self.skipped if own.leaves_doubt]
+            raise BinheftError(
+                f"{self.path}: holds no library, executable or object file{''.join(doubts[:1])}; "
+                "only its download can be measured"
+            )
+
+    def keep_only(self, arch: str) -> None:
+        held = self.each(_architectures)
+        others = [name for name in held if not any(same_architecture(arch, a) for a in held[name])]
+        if others and len(others) == len(held):
+            with reading(self.path):
+                raise no_such_slice(arch, (name for names in held.values() for name in names))
+        self.leave_out([Skipped(name, Omission.OTHER_ARCHITECTURE) for name in others])
 
 
 @contextmanager
@@ -56,20 +110,11 @@ def opened_package(
             download = deflated_files(contents.on_disk.items())
         # Objects count only when there is nothing else: a build folder also has what they became.
         binaries = _files(contents, Role.LINKED) or _files(contents, Role.OBJECT)
-        skipped = _skipped(contents, binaries)
-        if not binaries and not with_download:
-            doubts = [f"; {own}" for own in skipped if own.leaves_doubt]
-            raise BinheftError(
-                f"{path}: holds no library, executable or object file{''.join(doubts[:1])}; "
-                "only its download can be measured"
-            )
-        notes = [f"{own}, and is not counted." for own in skipped if _is_worth_a_note(own)]
-        notes += _note_on_others(contents, binaries)
-        if arch and binaries:
-            unwanted = _of_other_architectures(path, binaries, arch)
-            binaries = {name: file for name, file in binaries.items() if name not in unwanted}
-            skipped += [Skipped(name, Omission.OTHER_ARCHITECTURE) for name in unwanted]
-        yield Package(path, binaries, download, tuple(skipped), tuple(notes), contents.on_disk)
+        package = Package(path, binaries, download, (), contents.on_disk, contents, with_download)
+        package.leave_out(_skipped(contents, binaries))
+        if arch:
+            package.keep_only(arch)
+        yield package
 
 
 def _files(contents: Contents, role: Role) -> dict[str, Path]:
@@ -87,37 +132,20 @@ def _skipped(contents: Contents, binaries: dict[str, Path]) -> list[Skipped]:
     return skipped
 
 
-def _note_on_others(contents: Contents, binaries: dict[str, Path]) -> list[str]:
-    sizes = [found.size for name, found in contents.files.items() if name not in binaries]
-    if not sizes or not binaries:
-        return []
-    files = f"{len(sizes):,} other file{'s' * (len(sizes) > 1)} ({format_size(sum(sizes))})"
-    note = f"Only binaries are counted{', unpacked' * bool(contents.entry_count)}: not the {files}."
-    return [note + " The download has them all." * bool(contents.download)]
+def _architectures(file: Path, _: str) -> list[str]:
+    return [image.architecture for image in open_binary(file).images]
 
 
-def _is_worth_a_note(skipped: Skipped) -> bool:
-    return skipped.leaves_doubt or skipped.reason is Omission.LINKER_SCRIPT
-
-
-def _of_other_architectures(path: Path, binaries: dict[str, Path], arch: str) -> list[str]:
-    held = {
-        name: _naming_errors(lambda file, _: architectures_of(file), file, name, path)
-        for name, file in binaries.items()
-    }
-    unwanted = [name for name in held if not any(same_architecture(arch, a) for a in held[name])]
-    if len(unwanted) == len(held):
-        with reading(path):
-            raise no_such_slice(arch, (name for names in held.values() for name in names))
-    return unwanted
-
-
-def _naming_errors(
-    read: Callable[[Path, str], Result], file: Path, name: str, package: Path
-) -> Result:
+def _read_one(
+    read: Callable[[Path, str], Result], file: Path, name: str, package: Path, lenient: bool
+) -> Result | Skipped:
     """An error names the binary by its place in the package, not by where it was unpacked."""
     try:
         return read(file, name)
     except BinheftError as error:
+        cause = str(error).removeprefix(f"{file}: ")
+        is_its_own = isinstance(error.__cause__, MalformedError) and cause != str(error)
+        if is_its_own and (lenient or not is_library_name(name)):
+            return Skipped(name, Omission.MALFORMED, cause.replace(f"{file.parent}{os.sep}", ""))
         message = str(error).replace(str(file), f"{package}/{name}")
         raise BinheftError(message, error.detail) from error

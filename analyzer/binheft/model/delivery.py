@@ -11,6 +11,7 @@ from binheft.model.frozen import frozen
 
 DELIVERY_METRICS = ("stripped", "download")
 OVERHEAD = "[package headers]"
+UNREADABLE_GPU_CODE = "[unreadable GPU code]"
 
 
 class Omission(Enum):
@@ -21,6 +22,7 @@ class Omission(Enum):
     BROKEN_LINK = "is a link that leads nowhere"
     LINKED_FOLDER = "is a link to a folder elsewhere, which is not followed"
     UNREADABLE = "is named like a package but cannot be opened"
+    MALFORMED = "starts like a binary but cannot be read"
     COMPILER_IR = "holds compiler IR, not machine code"
     INTERMEDIATE = "is an object file, and the package also holds what such files are linked into"
     TOOL_FOLDER = "is a folder of a tool's own files"
@@ -83,7 +85,7 @@ class GpuCode(NamedTuple):
     """The entries of a file's CUDA fat binaries that are for one architecture."""
 
     name: str
-    """`sm_90` for machine code, `compute_90` for PTX."""
+    """`sm_90` for machine code, `compute_90` for PTX; or UNREADABLE_GPU_CODE."""
     entries: int
     stored: int
     """With the entries' headers."""

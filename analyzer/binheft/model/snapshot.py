@@ -33,7 +33,6 @@ class Inventory:
     """Text in data that is no terminated literal, such as Rust's strings."""
     stripped: bool = False
     """Only in version 1, whose ledgers do not say what they lack."""
-    opaque: bool = False
     thorough: bool = True
     """Version 1 has no imports by copy relocation, and no text outside data sections."""
 

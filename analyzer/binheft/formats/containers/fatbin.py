@@ -14,10 +14,11 @@ from binheft.formats.containers import Container, Member, stream_of
 from binheft.formats.layout import Section, sections_of
 from binheft.formats.magic import FATBIN_MAGIC
 from binheft.model.arrays import Bytes
+from binheft.model.delivery import UNREADABLE_GPU_CODE
 from binheft.model.errors import MalformedError
 from binheft.model.sections import Class
 
-HEADERS, UNREADABLE = "[GPU code headers]", "[unreadable GPU code]"
+HEADERS = "[GPU code headers]"
 MACHINE_CODE, PTX = "sm_", "compute_"
 
 _HEADER = struct.Struct("<4s2xHQ")
@@ -40,7 +41,7 @@ def read_fatbins(data: Bytes, start: int, size: int) -> Container:
             members.append(member)
             body = member.offset + (member.stored or 0)
         if body < end:
-            own.append(Section(UNREADABLE, Class.RODATA, body, end - body))
+            own.append(Section(UNREADABLE_GPU_CODE, Class.RODATA, body, end - body))
     return Container(data, members, sections_of(own))
 
 
@@ -51,7 +52,7 @@ def _fatbins(
 
     def pass_over(first: int, stop: int) -> None:
         if first < stop:
-            name = UNREADABLE if _NOT_ZERO.search(view, first, stop) else HEADERS
+            name = UNREADABLE_GPU_CODE if _NOT_ZERO.search(view, first, stop) else HEADERS
             between.append(Section(name, Class.RODATA, first, stop - first))
 
     searched = at

@@ -18,7 +18,8 @@ from binheft.formats.magic import Compression, compression_of
 from binheft.model.errors import MalformedError
 
 LARGEST_READ = 1 << 20
-"""Of a member's contents at a time; also the most that a header or the padding at the end has."""
+# tarfile holds an entry's headers in memory, and many times over if they map a sparse file.
+_LARGEST_HEADERS = 256 << 10
 
 _DECOMPRESSORS: dict[Compression, Callable[[IO[bytes]], object]] = {
     Compression.GZIP: gzip.open,
@@ -37,6 +38,8 @@ class _Forward:
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._position = stream, 0
         self.last = b""
+        self.allowance = _LARGEST_HEADERS
+        """How much more may be read of the headers or contents at hand."""
 
     def tell(self) -> int:
         return self._position
@@ -47,12 +50,18 @@ class _Forward:
     def seek(self, position: int) -> None:
         if position < self._position:
             raise _damaged("its entries overlap")
-        while position > self._position and self.read(min(position - self._position, LARGEST_READ)):
+        while position > self._position and self._take(
+            min(position - self._position, LARGEST_READ)
+        ):
             pass
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= 2 * LARGEST_READ:
+        if not 0 <= size <= self.allowance:
             raise _damaged("a header declares an impossible size")
+        self.allowance -= size
+        return self._take(size)
+
+    def _take(self, size: int) -> bytes:
         try:
             self.last = self._stream.read(size)
         except _FLAWS as error:
@@ -82,9 +91,10 @@ def _members(stream: _Forward, compressed: bool) -> Iterator[Member]:
         if compressed and stream.tell():
             raise MalformedError("is compressed, and not a tar; unpack it first") from error
         raise _damaged(error) from error
-    while entry := _next(archive):
+    while entry := _next(archive, stream):
         if entry.size < 0:
             raise _damaged(f"{entry.name} declares an impossible size")
+        stream.allowance = entry.size
         if entry.isreg():
             stored = sum(size for _, size in cast(list[tuple[int, int]], entry.sparse or []))
             yield Member(
@@ -99,12 +109,13 @@ def _members(stream: _Forward, compressed: bool) -> Iterator[Member]:
     if stream.last != bytes(tarfile.BLOCKSIZE):
         raise _damaged("it ends too early")
     # A compressed stream has its checksum at the end.
-    stream.read(LARGEST_READ)
+    stream.seek(stream.tell() + LARGEST_READ)
 
 
-def _next(archive: tarfile.TarFile) -> tarfile.TarInfo | None:
+def _next(archive: tarfile.TarFile, stream: _Forward) -> tarfile.TarInfo | None:
     # It would keep every header that it has read.
     vars(archive)["members"].clear()
+    stream.allowance = _LARGEST_HEADERS
     try:
         return archive.next()
     except (ValueError, IndexError, RecursionError) as error:

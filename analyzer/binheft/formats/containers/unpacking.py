@@ -74,7 +74,8 @@ class Contents:
             self.download = Download(root.stat().st_size, entries, is_package=True)
         # Last, so that the limits are checked before the bulk is unpacked.
         for file, place in self._zips:
-            with _named(place), zip_members(file) as members:
+            skipping = self._skipping_unreadable(place.prefix.rstrip("/"))
+            with skipping, _named(place), zip_members(file) as members:
                 self._unpack_zip(members, place)
 
     def _add_folder(self) -> None:
@@ -86,26 +87,34 @@ class Contents:
         if found.role is not Role.PACKAGE or found.file is None:
             self.files[name] = found
             return
-        try:
+        # A tar in a package is most often test data, so even its size does not cost the rest.
+        is_zip = package_type(_head_of(found.file)) is PackageType.ZIP
+        with self._skipping_unreadable(name, limits_too=not is_zip):
             self._add_package(found.file, f"{name}/", depth + 1)
+
+    @contextmanager
+    def _skipping_unreadable(self, name: str, limits_too: bool = False) -> Iterator[None]:
+        """For an inner package. The outermost has no name."""
+        try:
+            yield
         except _UnreadableError as error:
-            if package_type(_head_of(found.file)) is PackageType.ZIP:
+            if not name or (isinstance(error.cause, _LimitError) and not limits_too):
                 raise
-            self.files[name] = Found(Role.OTHER, found.size)
-            self.skipped.append(Skipped(name, Omission.UNREADABLE, f"it {error.cause}"))
+            self.skipped.append(Skipped(name, Omission.UNREADABLE, str(error.cause)))
 
     def _add_package(self, file: Path, prefix: str, depth: int) -> list[Entry]:
         place = _Place(f"{self._root}/{prefix}".rstrip("/"), prefix, depth, self._scratch.inner())
-        if depth > MAX_DEPTH:
-            raise BinheftError(f"{place.shown}: packages are nested more than {MAX_DEPTH} deep")
         kind = package_type(_head_of(file))
         with _named(place):
+            if depth > MAX_DEPTH:
+                raise _LimitError(f"is nested more than {MAX_DEPTH} deep")
             if kind is PackageType.ZIP:
                 with zip_members(file) as members:
                     if sum(member.stored or 0 for member in members) > file.stat().st_size:
                         raise MalformedError("is a damaged zip: its entries overlap")
-                    self._zips.append((file, place))
-                    return self._survey_zip(members, place)
+                    entries = self._survey_zip(members, place)
+                self._zips.append((file, place))
+                return entries
             if kind is PackageType.DEB:
                 return self._add_deb(file, place)
             return self._add_tar(lambda: file.open("rb"), file.stat().st_size, "", place)
@@ -129,10 +138,10 @@ class Contents:
         entries, weigher = [], zstandard.ZstdCompressor(level=1)
         with tar_members(open_stream) as members:
             for member in members:
-                self._count([member], place)
-                if not member.is_link:
-                    named = member._replace(name=folder + _plain_name(member.name))
-                    entries.append(self._add_streamed(named, place, weigher))
+                self._count([member])
+                named = member._replace(name=folder + _plain_name(member.name))
+                if not member.is_link and (entry := self._add_streamed(named, place, weigher)):
+                    entries.append(entry)
         if not any(entry.estimated for entry in entries):
             return entries
         weights = [*(entry.compressed for entry in entries), _HEADER_WEIGHT * len(entries)]
@@ -141,12 +150,17 @@ class Contents:
 
     def _add_streamed(
         self, member: Member, place: _Place, weigher: zstandard.ZstdCompressor
-    ) -> Entry:
+    ) -> Entry | None:
+        """A file of an inner package is no entry of the download, and is read only if needed."""
         checksum = weight = 0
         compressor = weigher.compressobj(member.size)
         with member.open() as source:
             head = source.read(HEAD_SIZE)
             found = self._placed(member, head, place)
+            if place.prefix and not (found and found.file):
+                if found:
+                    self.files[place.prefix + member.name] = found
+                return None
             with found.file.open("wb") if found and found.file else nullcontext() as target:
                 for chunk in chain([head], iter(partial(source.read, LARGEST_READ), b"")):
                     checksum = zlib.crc32(chunk, checksum)
@@ -162,7 +176,7 @@ class Contents:
 
     def _survey_zip(self, members: Sequence[Member], place: _Place) -> list[Entry]:
         """Opens only the packages inside."""
-        self._count(members, place)
+        self._count(members)
         entries = []
         for member in _with_plain_names(members):
             if _is_conda_part(member, place):
@@ -190,11 +204,11 @@ class Contents:
             if twin.checksum != member.checksum and Role.LINKED in (found.role, other.role):
                 raise MalformedError(f"holds {member.name} twice")
             unpacked.setdefault(member.name, (member, found))
-        self.files |= {place.prefix + name: found for name, (_, found) in unpacked.items()}
         kept = sorted((own for own in unpacked.values() if own[1].file), key=lambda o: -o[0].size)
         # zlib lets other threads run.
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda own: _save(*own), kept))
+        self.files |= {place.prefix + name: found for name, (_, found) in unpacked.items()}
 
     def _placed(self, member: Member, head: bytes, place: _Place) -> Found | None:
         """What it is, and a new empty file for it if it is needed. None in a tool's folder."""
@@ -207,19 +221,23 @@ class Contents:
         role = role_of(member.name, head)
         return Found(role, member.size, place.scratch.new(member.name) if role in _KEPT else None)
 
-    def _count(self, members: Sequence[Member], place: _Place) -> None:
+    def _count(self, members: Sequence[Member]) -> None:
         # No reader yields more than a member declares, so this bounds what is written.
-        self._unpacked += sum(member.size for member in members)
-        self.entry_count += len(members)
-        if self._unpacked > MAX_UNPACKED_BYTES:
+        unpacked = self._unpacked + sum(member.size for member in members)
+        if unpacked > MAX_UNPACKED_BYTES:
             limit = format_size(MAX_UNPACKED_BYTES)
-            raise BinheftError(f"{place.shown}: unpacks to more than the limit of {limit}")
-        if self.entry_count > MAX_ENTRIES:
-            raise BinheftError(f"{place.shown}: holds more than the limit of {MAX_ENTRIES:,} files")
+            raise _LimitError(f"unpacks to more than the limit of {limit}")
+        if self.entry_count + len(members) > MAX_ENTRIES:
+            raise _LimitError(f"holds more than the limit of {MAX_ENTRIES:,} files")
+        self._unpacked, self.entry_count = unpacked, self.entry_count + len(members)
+
+
+class _LimitError(MalformedError):
+    pass
 
 
 class _UnreadableError(BinheftError):
-    def __init__(self, shown: str, cause: str) -> None:
+    def __init__(self, shown: str, cause: MalformedError) -> None:
         super().__init__(f"{shown}: {cause}")
         self.cause = cause
 
@@ -229,7 +247,7 @@ def _named(place: _Place) -> Iterator[None]:
     try:
         yield
     except MalformedError as error:
-        raise _UnreadableError(place.shown, str(error)) from error
+        raise _UnreadableError(place.shown, error) from error
     except OSError as error:
         raise BinheftError(f"{place.shown}: cannot be unpacked: {error.strerror}") from error
 

@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from binheft.model.delivery import OVERHEAD, Delivery, Download, Entry, GpuCode, Omission
+from binheft.model.delivery import (
+    OVERHEAD,
+    UNREADABLE_GPU_CODE,
+    Delivery,
+    Download,
+    Entry,
+    GpuCode,
+    Omission,
+)
 from binheft.model.folding import others_name, split_top
 from binheft.model.regions import Firmware, RegionUse
 from binheft.model.size import Comparison
@@ -14,8 +22,12 @@ from binheft.reports.text import abbreviated, format_figure
 
 DELIVERY_TITLES = {"download": "Download", "flash": "Flash", "ram": "RAM", "stripped": "Stripped"}
 ENTRY_FIELDS = ("name", "download", "unpacked", "estimated")
-_SHARED_STREAM = "~ marks an estimate: the files are compressed together, and each gets a share."
+_SHARED_STREAM = (
+    "~ marks an estimate: the files are compressed together, and each gets a share. Of files that "
+    "are much alike, removing one saves less than that."
+)
 _GPU_CAPTION = "sm_ is machine code, and compute_ is PTX, which the driver compiles."
+_PARTLY_READ = " Some is laid out in a way that binheft does not know, so the rest may be too low."
 
 
 class Part(NamedTuple):
@@ -136,7 +148,8 @@ def _gpu_table(codes: Sequence[GpuCode]) -> Table:
         Row([code.name, code.stored, code.unpacked, code.entries], total=code is total)
         for code in (*codes, total)
     ]
-    return Table("GPU code", columns, rows, caption=_GPU_CAPTION)
+    partly = any(code.name == UNREADABLE_GPU_CODE for code in codes)
+    return Table("GPU code", columns, rows, caption=_GPU_CAPTION + _PARTLY_READ * partly)
 
 
 class _Change(NamedTuple):

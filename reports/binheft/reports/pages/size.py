@@ -5,9 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from binheft.model.ledger import CLASSES
-from binheft.model.platforms import Format
 from binheft.model.size import FUNCTION_LABELS, Chip, Size, SizeResult, SizeRow
-from binheft.model.units import format_size
 from binheft.reports.document import (
     BarChart,
     Block,
@@ -36,11 +34,10 @@ from binheft.reports.pages.delivery import (
     ENTRY_FIELDS,
     delivery_part,
     entry_records,
-    fullest_region,
     has_files,
-    other_architectures,
     regions_part,
 )
+from binheft.reports.pages.size_headline import chip_sums, size_headline
 
 _CHARTED_ROWS, _CARDS = 8, 6
 _TITLES = DELIVERY_TITLES | METRIC_TITLES
@@ -71,10 +68,12 @@ def size_page(result: SizeResult, files_only: bool = False) -> Document:
         "explained": {"rodata": result.explained, "rodata_named": result.named},
         "sources": list(result.sources),
     }
-    title, headline = f"Size of {result.name}", _headline(result)
+    title, headline = f"Size of {result.name}", size_headline(result)
     if download and has_files(download) and (files_only or not totals["file"]):
         records = entry_records(download)
-        return Document(title, headline, shipped.tables, data, records, fields=ENTRY_FIELDS)
+        return Document(
+            title, headline, shipped.tables, data, records, result.notes, fields=ENTRY_FIELDS
+        )
 
     rows = _rows_table(result)
     classes = sorted((name for name in CLASSES if totals[name]), key=lambda name: -totals[name])
@@ -102,7 +101,8 @@ def size_page(result: SizeResult, files_only: bool = False) -> Document:
     notes = [_explanation(result), *result.notes]
     notes += [INFERRED_NOTE] * any(row.approximate for row in rows.rows)
     notes += [_KERNEL_NOTE] * any(row.approximate for row in rows.rows if result.delivery.gpu)
-    notes += [_REGIONS_NOTE] * bool(result.firmware and not result.firmware.regions)
+    if result.firmware and not result.firmware.regions and "region" not in result.query.by:
+        notes.append(_REGIONS_NOTE)
     notes += ["No row matches --only and --match."] * (not result.rows)
     fields = _fields(result)
     return Document(title, headline, blocks, data, _size_records(result), notes, fields=fields)
@@ -143,53 +143,6 @@ def _identity(row: SizeRow) -> dict[str, str]:
     return {"mangled": owner.symbol, "scope": owner.scope, "archive_member": owner.member}
 
 
-def _headline(result: SizeResult) -> str:
-    size = {name: format_size(figure) for name, figure in result.totals.items()}
-    name, download = result.name, result.delivery.download
-    whole = f"{size['file']} on disk and {size['vm']} loaded"
-    if result.firmware:
-        whole = f"{size['flash']} of flash and {size['ram']} of RAM"
-    if result.query.only or result.query.match:
-        selected = "{} on disk and {} loaded".format(*map(format_size, result.selected))
-        if result.firmware:
-            selected = "{} of flash and {} of RAM".format(*map(format_size, _chip_sums(result)))
-        return f"The selected rows of {name} are {selected}. The whole is {whole}."
-
-    what = f"({result.format}, {result.architecture})"
-    contents = (
-        f"{size['code']} of code and {size['global_data']} of global data, of which "
-        f"{size['rodata']} is read-only"
-    )
-    if gpu := sum(code.stored for code in result.delivery.gpu):
-        contents += f", and {format_size(gpu)} of that is GPU code"
-    holds_objects = result.format != Format.ARCHIVE
-    if download and has_files(download):
-        how = "to download" if download.is_package else "deflated"
-        opening = (
-            f"{name} is {size['download']} {how} and {format_size(download.unpacked)} unpacked."
-        )
-        if not holds_objects:
-            return f"{opening} It holds no library, executable or object file."
-        if others := other_architectures(result.delivery):
-            left = format_size(download.size - others)
-            opening += f" Without the other architectures it would be about {left} to download."
-        inner = ", with those in inner packages," * (result.totals["file"] > download.unpacked)
-        return f"{opening} Its binaries {what}{inner} are {whole}. They have {contents}."
-    deflated = f" Deflated, it is {size['download']} to download." if download else ""
-    if not holds_objects:
-        return f"{name} is an archive of {size['file']} that holds no object file.{deflated}"
-    if result.format == Format.CUDA:
-        return f"{name} is {size['file']} of GPU code.{deflated}"
-    if result.firmware:
-        return f"{name} {what} takes {whole}.{fullest_region(result.firmware)}{deflated}"
-    return f"{name} {what} is {whole}.{deflated} It has {contents}."
-
-
-def _chip_sums(result: SizeResult) -> Chip:
-    chips = [row.chip for row in result.rows if row.chip]
-    return Chip(sum(chip.flash for chip in chips), sum(chip.ram for chip in chips))
-
-
 def _totals_table(totals: dict[str, int]) -> Table:
     rows = [
         Row([title, totals[name]], metric_depth(name))
@@ -205,7 +158,7 @@ def _card(metric: str, size: int) -> Highlight:
 
 def _largest(result: SizeResult) -> BarChart:
     rows = [row for row in result.rows if not row.folded]
-    if result.firmware and _chip_sums(result).flash:
+    if result.firmware and chip_sums(result).flash:
         where, sizes = "in flash", [(row.name, row.chip.flash) for row in rows if row.chip]
     elif result.selected.file:
         where, sizes = "on disk", [(row.name, row.file) for row in rows]
@@ -238,7 +191,7 @@ def _rows_table(result: SizeResult) -> Table:
         for above, row in walk(result.rows)
     ]
     total = "Selected" if result.query.only or result.query.match else "Total"
-    sums = cells(total, result.selected, _chip_sums(result) if result.firmware else None, None)
+    sums = cells(total, result.selected, chip_sums(result) if result.firmware else None, None)
     figures = [Column("File", "bytes"), Column("Of file", "share"), Column("VM", "bytes")]
     if result.firmware:
         figures = [Column("Flash", "bytes"), Column("RAM", "bytes"), figures[0]]
