@@ -32,3 +32,10 @@ def test_the_fuzzer_sees_each_kind_of_failure(fault, verdict):
         "print(fuzz.judge_confined([['size']]))"
     )
     assert verdict in run(sys.executable, "-c", script, cwd=ROOT)
+
+
+def test_a_readers_own_bug_is_not_blamed_on_the_file(sample, monkeypatch):
+    monkeypatch.setattr("binheft.formats.elf.image.describe", lambda *_, **__: [][0])
+    verdict = fuzz.judge(["size", str(sample("elf.so"))])
+    assert "a fault in binheft" in verdict
+    assert "IndexError" in verdict

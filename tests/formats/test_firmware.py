@@ -100,6 +100,14 @@ def test_regions_of_a_map(tmp_path, newline):
     assert declared_regions((tmp_path / "a.map").read_bytes().replace(b"\n", newline)) == REGIONS
 
 
+def test_a_stack_that_the_linker_does_not_count_is_noted(tmp_path):
+    stack = ".stack_dummy (COPY) : { . += 1024; } >RAM"
+    path, used = _linked(tmp_path, CORTEX_M, f"{LAYOUTS['plain']} {stack}")
+    image = image_of(path)
+    assert image.firmware.with_regions(REGIONS).use() == _use(used)
+    assert ".stack_dummy (1,024 B)" in image.notes[0]
+
+
 def test_a_region_that_is_too_small_overflows():
     placed = (Placement(".text", 0, 120, 0), Placement(".data", 1 << 20, 30, 120, in_ram=True))
     use = Firmware(placed, (Region("FLASH", 0, 100), Region("RAM", 1 << 20, 50))).use()

@@ -7,13 +7,14 @@ import pytest
 
 from binheft.formats import go
 from binheft.formats.elf import minidebug
+from binheft.formats.rtti import rtti_symbols
 from binheft.formats.unwinding import unwind_edges
 from binheft.model.arrays import ints
 from binheft.model.image import References
 from binheft.model.symbols import SymbolFlag, Symbols
 from tests.formats.oracle import edges, image_of, names_with, nm
 from tests.planted import compiled, rows_of
-from tests.tools import binheft_json, run
+from tests.tools import binheft, binheft_json, run
 
 CALLS = "int first(int), second(int), third(int); int f(int i) { return first(second(third(i))); }"
 CLANG = "clang-19 -fuse-ld=lld --target="
@@ -101,12 +102,12 @@ def test_unreadable_mini_debug_info_is_a_note(sample, tmp_path, monkeypatch, con
     assert re.search(f"MiniDebugInfo.*could not be read.*{cause}", image.notes[0])
 
 
-@pytest.mark.parametrize("mode", ["exe", "pie"])
-def test_stripped_go_has_the_functions_of_its_symbol_table(tmp_path, monkeypatch, mode):
+@pytest.mark.parametrize("linker", ["go", "gcc"])
+def test_stripped_go_has_the_functions_of_its_symbol_table(tmp_path, monkeypatch, linker):
     monkeypatch.setenv("GOCACHE", str(tmp_path / "cache"))
     (tmp_path / "a.go").write_text('package main\nfunc main() { println("hello") }\n')
-    # A PIE is linked by the C compiler, which puts its own code first.
-    external = ["-ldflags=-linkmode=external -extldflags=-no-pie"] * (mode == "pie")
+    # The C compiler's linker puts its own code first.
+    external = ["-ldflags=-linkmode=external -extldflags=-no-pie"] * (linker == "gcc")
     run("go", "build", *external, "-o", "full", "a.go", cwd=tmp_path)
     run("strip", "full", "-o", "stripped", cwd=tmp_path)
     listed = {(at, size) for name, kind, at, size in nm(tmp_path / "full") if kind in "Tt"}
@@ -126,6 +127,12 @@ def test_go_without_a_start_of_text_in_its_header(sample):
         "main.first": (0x401000, 2),
         "main.(*T).second": (0x401010, 3),
     }
+
+
+def test_go_of_a_version_that_we_cannot_read_says_so(sample, tmp_path):
+    older = sample("go.elf").read_bytes().replace(b"\xf1\xff\xff\xff", b"\xfa\xff\xff\xff")
+    (tmp_path / "old").write_bytes(older)
+    assert "before Go 1.18" in binheft("size", tmp_path / "old").stdout
 
 
 def test_go_tables_of_steps():
@@ -233,3 +240,46 @@ def test_each_nameless_webassembly_function_is_a_row(sample):
     count = len(re.findall(r"(?m)^\w+ <.*>:$", run("llvm-objdump-19", "-d", sample("module.wasm"))))
     rows = binheft_json("size", path, "--by", "symbol", "--only", "code", "--top", "0")["rows"]
     assert len(rows) == count
+
+
+def test_type_information_has_the_size_that_its_symbol_had(tmp_path):
+    source = (
+        "struct Aa { virtual ~Aa(); }; struct Bb { virtual ~Bb(); }; struct One : Aa { ~One(); };"
+        "struct Both : Aa, Bb { ~Both(); };"
+        "Aa::~Aa() {} Bb::~Bb() {} One::~One() {} Both::~Both() {}"
+    )
+    path = compiled(tmp_path, "a.so", "g++ -shared -fPIC -fvisibility=hidden", source, ".cpp")
+    sizes = {name: size for name, _, _, size in nm(path) if name.startswith("_ZTI")}
+    run("strip", path)
+    image = image_of(path)
+    found = rtti_symbols(image, image.pointers)
+    assert len(set(sizes.values())) == 3
+    assert sizes.items() <= dict(zip(found.name.texts(), found.size.tolist(), strict=True)).items()
+
+
+def test_32_bit_x86_literals_go_to_the_function_that_counts_from_the_got(tmp_path):
+    source = 'const char *greet(void) { return "a literal of some length"; }'
+    path = compiled(tmp_path, "a.so", "gcc -m32 -O1 -shared -fPIC -nostdlib -s", source)
+    assert rows_of(path, "symbol", "--only", "rodata")["greet"]["vm"] == 25
+
+
+def test_imports_by_ordinal_have_names(tmp_path):
+    for library, ordinal in (("ws2_32", 4), ("other", 7)):
+        definition = f"LIBRARY {library}.dll\nEXPORTS\nfrom_{library} @{ordinal} NONAME\n"
+        (tmp_path / "a.def").write_text(definition)
+        run("llvm-dlltool-19", "-mi386:x86-64", "-d", "a.def", "-l", f"{library}.lib", cwd=tmp_path)
+    source = "int from_ws2_32(), from_other(); int f(void) { return from_ws2_32() + from_other(); }"
+    compiled(tmp_path, "a.obj", "clang-19 --target=x86_64-pc-windows-msvc -c", source)
+    run(
+        *["lld-link-19", "/dll", "/noentry", "/export:f", "a.obj", "ws2_32.lib", "other.lib"],
+        cwd=tmp_path,
+    )
+    image = image_of(tmp_path / "a.dll")
+    assert names_with(image, SymbolFlag.UNDEFINED) == {"connect", "ordinal 7"}
+    assert set(image.needed) == {"ws2_32.dll", "other.dll"}
+
+
+def test_a_stripped_module_keeps_its_imports_and_exports(sample):
+    image = image_of(sample("stripped.wasm"))
+    assert "outside" in names_with(image, SymbolFlag.UNDEFINED)
+    assert {"memory", "reads_d"} <= names_with(image, SymbolFlag.EXPORTED)

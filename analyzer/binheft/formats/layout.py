@@ -176,7 +176,7 @@ def _check_ranges(sections: Sections, members: Members) -> None:
     if len(beyond):
         first = int(beyond[np.argmin(sections.file_offset[beyond])])
         name = sections.name.text(first)
-        what = name.strip("[]") if name.startswith("[") else f"section {name}"
+        what = name.strip("[]") if sections.has(SectionFlag.MADE_UP)[first] else f"section {name}"
         raise members.truncated(what, int(member[first]))
     absurd = (sections.vm_size < 0) | (sections.vm_size > MAX_SECTION_SIZE)
     if absurd.any() or sections.vm_size.sum(dtype=float) > 2**52:

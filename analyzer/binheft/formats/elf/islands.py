@@ -24,8 +24,6 @@ def find_islands(image: Image, marks: Marks) -> Islands:
     mixed = sections.of_class(Class.CODE) & ~sections.has(SectionFlag.STUBS)
     mixed &= sections.file_size > 0
     marks = marks.take(np.append(mixed, False)[sections.index_of(marks.position)])
-    if not (image.firmware or marks.is_data.any()):
-        return Islands()
     code = _code(marks, sections.end[sections.index_of(marks.position)])
     whole = Ranges(sections.start[mixed], sections.extent[mixed])
     data = Ranges(marks.position[marks.is_data], marks.size[marks.is_data])

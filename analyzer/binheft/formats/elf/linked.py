@@ -19,7 +19,7 @@ from binheft.formats.elf.firmware import (
 from binheft.formats.elf.headers import Machine, Tag, Type
 from binheft.formats.elf.islands import find_islands
 from binheft.formats.elf.loading import Loading, SegmentType
-from binheft.formats.elf.marks import read_marks
+from binheft.formats.elf.marks import may_mark_data_in_code, read_marks
 from binheft.formats.elf.plt import plt_symbols
 from binheft.formats.elf.relocation_types import types_of
 from binheft.formats.elf.tables import ElfImage
@@ -100,6 +100,8 @@ class LinkedElf(ElfImage):
 
     @cached_property
     def islands(self) -> Islands:
+        if not (self.firmware or may_mark_data_in_code(self.data, self.flavour, self.headers)):
+            return Islands()
         return find_islands(self, read_marks(self, self.flavour, self.headers))
 
     @cached_property

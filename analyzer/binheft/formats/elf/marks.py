@@ -6,8 +6,8 @@ from dataclasses import fields
 
 import numpy as np
 
-from binheft.formats.elf.headers import Flavour, Machine, SectionHeaders
-from binheft.formats.elf.symbols import Entries, SymbolType, anchors, read_entries
+from binheft.formats.elf.headers import SHF_EXECINSTR, Flavour, Machine, SectionHeaders, Type
+from binheft.formats.elf.symbols import Entries, SymbolType, anchors, entry_layout, read_entries
 from binheft.model.arrays import Bools, Bytes, Ints, filled, gather, pick
 from binheft.model.frozen import frozen
 from binheft.model.image import Image, Mode, Modes
@@ -39,6 +39,18 @@ class Marks:
         mode = np.append(filled(len(sections), default), self.mode[mapping])
         order = np.argsort(position, kind="stable")
         return Modes(position[order], mode[order])
+
+
+def may_mark_data_in_code(data: Bytes, flavour: Flavour, headers: SectionHeaders) -> bool:
+    """A look at two fields, which spares most large libraries the reading of all the marks."""
+    layout, is_code = entry_layout(flavour), np.append(headers.has(SHF_EXECINSTR), False)
+    for row in headers.of_type(Type.SYMTAB, Type.DYNSYM):
+        size = headers.size[row] - headers.size[row] % layout.itemsize
+        table = data[headers.offset[row] :][:size].view(layout)
+        variables = table["shndx"][table["info"] & 0xF == SymbolType.OBJECT]
+        if is_code.take(variables, mode="clip").any():
+            return True
+    return False
 
 
 def read_marks(image: Image, flavour: Flavour, headers: SectionHeaders) -> Marks:
