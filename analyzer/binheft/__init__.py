@@ -1,3 +1,4 @@
+# ruff: noqa: F405
 """Measure native libraries on disk and in memory. Only the names in `__all__` are public."""
 
 from typing import TYPE_CHECKING
@@ -8,27 +9,23 @@ __all__ = [
     "check_budgets",
     "compare",
     "compare_memory",
+    "compare_revisions",
+    "follow_history",
+    "init_budgets",
     "measure_memory",
+    "run_experiment",
     "save_snapshot",
     "savings",
+    "shrink_project",
     "size",
     "strings",
+    "update_budgets",
+    "used",
     "why",
 ]
 
 if TYPE_CHECKING:
-    from binheft.api import (
-        check_budgets,
-        compare,
-        compare_memory,
-        measure_memory,
-        save_snapshot,
-        savings,
-        size,
-        strings,
-        why,
-    )
-    from binheft.model.errors import BinheftError
+    from binheft.api import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from binheft.cli.output import add_output_flags, emit
-from binheft.config import config_in
 from binheft.model.size import Companions
 from binheft.reports.pages.config import config_page
 
@@ -34,8 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from binheft.gate.starter import write_starter
 
-    existing = None if arguments.config else config_in(Path())
-    config = arguments.config or (existing.path if existing else Path("binheft.toml"))
-    change = write_starter(arguments.files, config, Companions(map_file=arguments.map))
+    change = write_starter(arguments.files, arguments.config, Companions(map_file=arguments.map))
     emit(config_page(change), arguments)
     return 0

@@ -6,10 +6,7 @@ from pathlib import Path
 
 from binheft.cli.output import emit, progress
 from binheft.cli.query import add_companion_flags, companions_of
-from binheft.config import find_config
 from binheft.gate.record import save_snapshot
-from binheft.gate.rules import read_rules
-from binheft.model.gate import Rules
 from binheft.reports.pages.snapshot import snapshot_page
 from binheft.reports.render import FORMATS
 
@@ -57,14 +54,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    config = find_config(arguments.config) if arguments.config or not arguments.files else None
     saved = save_snapshot(
         arguments.files,
         arguments.output,
         companions_of(arguments),
-        read_rules(config) if config else Rules(),
-        ["rss"] * arguments.memory + ["allocations"] * arguments.heap,
+        arguments.config,
         partial(progress, transient=True),
+        memory=arguments.memory,
+        heap=arguments.heap,
         download=arguments.download,
         allow_empty=arguments.allow_empty,
     )

@@ -1,13 +1,15 @@
 """Making the snapshot of a build."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from binheft.build.commands import Progress, silent
+from binheft.config import find_config
 from binheft.gate.capture import capture
 from binheft.gate.paths import distinct_files, expand, files_of, relative_path
+from binheft.gate.rules import read_rules
 from binheft.gate.running import Runnable, Runner, name_of
 from binheft.gate.targets import Target, companions_for, targets_at
 from binheft.ledger.load import is_package, is_snapshot
@@ -18,7 +20,6 @@ from binheft.model.size import Companions
 from binheft.model.snapshot import Artifact, SavedSnapshot, Snapshot
 
 _NO_COMPANIONS = Companions()
-_NO_RULES = Rules()
 # A baseline cannot be asked later, so it has the download of a binary that is quick to deflate.
 _DEFLATED_UNASKED = 4 << 20
 
@@ -27,20 +28,24 @@ def save_snapshot(
     files: Sequence[Path],
     output: Path,
     companions: Companions = _NO_COMPANIONS,
-    rules: Rules = _NO_RULES,
-    metrics: Collection[str] = (),
+    config: Path | None = None,
     progress: Progress = silent,
     *,
+    memory: bool = False,
+    heap: bool = False,
     download: bool = False,
     allow_empty: bool = False,
 ) -> SavedSnapshot:
-    """Of `files`, each loaded to measure `metrics`; without any, of what the rules measure.
+    """Of `files`, each loaded for `memory` or `heap`; without any, of what the config measures.
 
     `download` asks for that of every binary and folder. With `allow_empty`, the rules' paths may
     all match nothing.
     """
     if output == Path("-"):
         raise BinheftError("a snapshot is not written to stdout; give --output a file's name")
+    found = find_config(config) if config or not files else None
+    rules = read_rules(found) if found else Rules()
+    metrics = ["rss"] * memory + ["allocations"] * heap
     download |= any(budget.metric == "download" for budget in rules.budgets)
     _require_replaceable(output)
     runner = Runner(rules, progress)

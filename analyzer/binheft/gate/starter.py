@@ -10,7 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from binheft.build.commands import silent
-from binheft.config import read_config
+from binheft.config import config_in, read_config
 from binheft.files import write_atomically
 from binheft.gate.amounts import written
 from binheft.gate.bans import check_ban
@@ -66,8 +66,12 @@ _MORE = """
 """
 
 
-def write_starter(files: Sequence[Path], config: Path, companions: Companions) -> ConfigChange:
+def write_starter(
+    files: Sequence[Path], config: Path | None, companions: Companions
+) -> ConfigChange:
     """Adds to a config that has other tables, and never to one that has budgets."""
+    if config is None:
+        config = here.path if (here := config_in(Path())) else Path("binheft.toml")
     existing = config.read_bytes() if config.exists() else b""
     if existing and {"budget", "gate"} & read_config(config).tables.keys():
         raise BinheftError(f"{config}: has budgets already; 'binheft gate --update' moves them")

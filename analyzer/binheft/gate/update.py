@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from binheft.build.commands import Progress
+from binheft.build.commands import Progress, silent
 from binheft.files import write_atomically
 from binheft.gate.amounts import with_headroom, written
 from binheft.gate.baseline import Baseline
@@ -36,7 +36,7 @@ _LIMIT = re.compile(
 
 
 def update_rules(
-    rules: Rules, files: Sequence[Path], companions: Companions, progress: Progress
+    rules: Rules, files: Sequence[Path], companions: Companions, progress: Progress = silent
 ) -> ConfigChange:
     """Nothing is written until everything is measured."""
     assert rules.config is not None

@@ -19,7 +19,7 @@ PAGE_ROWS = 50
 
 class TableRows(NamedTuple):
     first_page: Markup
-    count: int
+    length: int
     page_rows: int
     bar_column: int | None
     packed: Markup
