@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tomllib
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,9 @@ def environment(scratch: Path) -> dict[str, str]:
     """`scratch` gets the package, laid out as it is once installed."""
     installed = _installed()
     packages = installed / "python/Lib/site-packages"
-    for source in ("analyzer", "reports", "fixtures"):
-        shutil.copytree(ROOT / source / "binheft", scratch / "site/binheft", dirs_exist_ok=True)
+    for name in ("binheft", "binheft.reports", "binheft.fixtures"):
+        copy = scratch.joinpath("site", *name.split("."))
+        shutil.copytree(str(files(name)), copy, dirs_exist_ok=True)
     programs = [installed / "python", packages / "cmake/data/bin", packages / "bin"]
     return {
         "PATH": os.environ["PATH"],
