@@ -183,8 +183,30 @@ SUBJECTS: dict[str, Sources | Archives] = {
         }""",
         *("Object", "BitReader", "MCParser", "MC", "DebugInfoCodeView", "TextAPI", "Core"),
     ),
+    "llvm-reader": _llvm(
+        """#include <llvm-c/Core.h>
+        #include <llvm-c/IRReader.h>
+        int main(int, char **words) {
+          LLVMModuleRef module;
+          auto text = LLVMMemoryBufferRef(words[1]);
+          return LLVMParseIRInContext(LLVMContextCreate(), text, &module, words);
+        }""",
+        *("IRReader", "AsmParser", "BitReader", "Core"),
+    ),
+    "muparser": Sources(
+        Debian("muparser"),
+        ("src/muParser.cpp", "src/muParser[BCE]*.cpp", "src/muParser[IT][no]*.cpp"),
+        ("-Iinclude", "-DMUPARSER_STATIC"),
+        """#include "muParser.h"
+        API double value(const char *formula) {
+          mu::Parser parser;
+          parser.SetExpr(formula);
+          return parser.Eval();
+        }""",
+        ".cpp",
+    ),
 }
-HELD_OUT = ("yyjson", "brotli", "yaml-cpp", "llvm-object")
+HELD_OUT = ("yyjson", "brotli", "muparser", "llvm-reader")
 """No rule was chosen by looking at these."""
 
 

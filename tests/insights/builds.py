@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.subjects import Build
-from binheft.model.savings import Savings
+from binheft.model.savings import Finding, Savings
 from tests.tools import run
 
 PRELUDE = """
@@ -103,3 +103,8 @@ def items(savings: Savings, kind: str) -> dict[str, int]:
         for item in finding.items
         if not re.match(r"\[|_", item.name)
     }
+
+
+def finding(savings: Savings, kind: str) -> Finding:
+    (only,) = (own for own in savings.findings if own.kind == kind)
+    return only

@@ -34,6 +34,18 @@ NOT_DOCS = [
     "provider is installed and that the driver is recent enough for it, then start the program "
     "again with a higher level of logging.",
     " is not one of the values that this attribute may have in the version of the model, which is ",
+    "Copyright (c) 2020 The Authors. Anyone may use this work for any purpose and may pass it on, "
+    "if this notice is kept with it. It comes with no warranty, and the authors are not liable "
+    "for what it does or for what it fails to do.",
+    '"""Splits a text into the words that it has, and returns them in the order in which they '
+    'came. This is used by all of the other parts of the program."""\nimport re\n\n'
+    "def split(text):\n    # Each of the words is an item of it.\n    return text.split()\n",
+    "select name from people where age is not null and town in (select town from towns where "
+    "size is large) and name is not like the_other and all of these are in the same group as "
+    "that one or this one order by name",
+    "a about above after again against all am an and any are as at be because been before being "
+    "below between both but by can did do does doing down during each few for from further had "
+    "has have having he her here hers him his how if in into is it its just me more most my no",
 ]
 DOCS = [
     _doc("Add"),
@@ -202,3 +214,17 @@ def test_instantiations_of_one_template_are_one_cause(tmp_path):
     library = build(tmp_path, {"a.cpp": source}).library
     shown = binheft("strings", library, library, "--docs").stdout
     assert all(f"Schema<{arguments}>()" in shown for arguments in ("", "1", "2"))
+
+
+def test_the_messages_that_rust_runs_together_are_no_documentation(tmp_path):
+    parts = _doc("Add").split(" ")
+    messages = [" ".join(parts[at : at + 5]) + " " for at in range(0, len(parts), 5)]
+    messages[-1] += "\\0"
+    arms = "".join(f'{n} => "{text}",' for n, text in enumerate(messages))
+    source = f'#[no_mangle] pub fn text(i: u8) -> &\'static str {{ match i {{ {arms} _ => "" }} }}'
+    (tmp_path / "a.rs").write_text(source)
+    run("rustc", "--crate-type=cdylib", "a.rs", cwd=tmp_path)
+    rows = list_strings(tmp_path / "liba.so").rows
+    assert [row.doc for row in rows if is_doc(row.text.encode()) and "tensors" in row.text] == [
+        False
+    ]

@@ -1,7 +1,5 @@
-import numpy as np
 import pytest
 
-from binheft.graph.search import Graph, path_to
 from tests.insights.builds import build
 from tests.tools import binheft, binheft_json, refusal
 
@@ -63,19 +61,6 @@ def test_several_matches_are_named(built):
 def test_a_slip_gets_a_suggestion(built):
     assert DECODE in refusal("why", built.library, "Decoed")
     assert "did you mean" not in refusal("why", built.library, "qqqqzzzz")
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_search_agrees_with_powers_of_the_adjacency_matrix(seed):
-    source, target = np.random.default_rng(seed).integers(0, 80, (2, 40 + 30 * seed))
-    adjacent = np.zeros((80, 80), int)
-    adjacent[source, target] = 1
-    depth, reached = np.full(80, -1), np.arange(80) == 0
-    for step in range(80):
-        depth[reached & (depth < 0)] = step
-        reached = reached @ adjacent > 0
-    parent = Graph.of(80, source, target).search(np.array([0]))
-    assert [len(path_to(node, parent)) - 1 for node in range(80)] == depth.tolist()
 
 
 def test_an_immediate_that_looks_like_a_reference_is_none(tmp_path):

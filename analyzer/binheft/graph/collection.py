@@ -89,11 +89,11 @@ def kept_after(program: Program) -> Bools:
 def doubtful(program: Program, kept: Bools) -> Bools:
     """The atoms that some link of these inputs could keep, though ours does not."""
     atoms, image = program.atoms, program.image
-    # A constant that only dead code points at may be a field of the nameless table before it.
+    # A constant that only dead code points at may be a field of the nameless table beside it.
     loose = atoms.is_data & ~image.sections.has(SectionFlag.MERGED)[atoms.section]
     unsized = loose & (~atoms.named | atoms.inferred) & (atoms.kind != Kind.JUMP_TABLE)
-    fields = np.flatnonzero((unsized & ~atoms.named)[1:] & (unsized & kept)[:-1]) + 1
-    fields = fields[atoms.section[fields] == atoms.section[fields - 1]]
+    pairs = edges.neighbours(unsized, atoms.section)
+    fields = pairs.target[kept[pairs.source] & ~atoms.named[pairs.target] & ~kept[pairs.target]]
     unsure = program.graph.reached(np.append(fields, program.visible[program.visible >= 0]))
     if not image.linked:
         # With no compiler's signature, a section that holds something in use may be assembly.
@@ -136,12 +136,29 @@ def _pools(program: Program, pooled: Bools) -> Ints:
             factorize(user * len(sections) + atoms.section)[0] + len(sections),
             atoms.section,
         )
+    if _mostly_from_clang(program):
+        # Clang has one pool an object. The strings of its tables seldom have one to themselves.
+        return np.where(per_function, user + len(sections), atoms.section)
     # The strings of an object's variables lie next to each other, after those of its functions.
     referred = np.zeros(count, bool)
     referred[target] = True
     run = np.cumsum(run_starts(pooled & referred & ~per_function))
     short = ints(atoms.size < _SHORTEST_ALIGNED_STRING)
     return np.where(per_function, 2 * user + short, np.where(referred, 2 * count + run, NOWHERE))
+
+
+def _mostly_from_clang(program: Program) -> bool:
+    """Prebuilt libraries may bear no signature. GCC aligns long strings if it aligns functions."""
+    atoms, image = program.atoms, program.image
+
+    def mostly_aligned(rows: Bools, alignment: int) -> bool:
+        aligned = image.sections.address_of(atoms.position[rows]) % alignment == 0
+        return bool(2 * aligned.sum() >= len(aligned))
+
+    long_strings = atoms.is_text & (atoms.size >= _SHORTEST_ALIGNED_STRING)
+    return mostly_aligned(atoms.is_code, 16) and not mostly_aligned(
+        long_strings, image.pointer_size
+    )
 
 
 def _left_by_collection(program: Program) -> Bools:

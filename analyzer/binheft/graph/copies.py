@@ -82,7 +82,7 @@ def refined(keys: Hashes, owner: Ints, offset: Ints, peer: Ints) -> Hashes:
         undecided = (np.bincount(codes)[codes] > 1)[owner] & (peer >= 0)
         owner, offset, peer = owner[undecided], offset[undecided], peer[undecided]
         before, keys = keys, mix(keys.copy())
-        np.add.at(keys, owner, mix(before[peer] + offset.astype(np.uint64)))
+        np.add.at(keys, owner, mix(mix(before[peer]) + offset.astype(np.uint64)))
 
 
 def _repeated(keys: Ints | Hashes) -> Bools:

@@ -52,6 +52,12 @@ def ring(members: Ints, group: Ints) -> Edges:
     return Edges(np.append(members, leader), np.append(leader, members))
 
 
+def neighbours(chosen: Bools, section: Ints) -> Edges:
+    """Both ways between each two of the `chosen` atoms that lie side by side."""
+    first = np.flatnonzero(chosen[:-1] & chosen[1:] & (section[:-1] == section[1:]))
+    return Edges(np.append(first, first + 1), np.append(first + 1, first))
+
+
 def by_offset(references: References, symbols: Symbols) -> Bools:
     """The references that give a place but name no symbol."""
     real = (symbols.position >= 0) & ~symbols.has(SymbolFlag.LABEL)

@@ -6,7 +6,7 @@ import numpy as np
 
 from binheft.formats import scanning
 from binheft.graph.atoms import Atoms
-from binheft.graph.edges import Edges, between
+from binheft.graph.edges import Edges, between, neighbours
 from binheft.model.arrays import Bools, Ints, among, distinct, gather, ints, spread
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
@@ -122,6 +122,12 @@ def fall_through(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     is_label = atoms.named[rows] & ~atoms.of_symbols(symbols.has(SymbolFlag.FUNCTION))[rows]
     rows = rows[is_label | scanning.falls_into(image, atoms.position[rows])]
     return Edges(rows - 1, rows)
+
+
+def labels_in_tables(image: Image, atoms: Atoms) -> Edges:
+    """Compilers give the size of an ELF variable, so one with none is a place in a table."""
+    is_label = atoms.is_data & atoms.named & atoms.inferred & (image.format == Format.ELF)
+    return neighbours(is_label, atoms.section)
 
 
 def continuations(image: Image, atoms: Atoms, pointed_at: Ints) -> Edges:

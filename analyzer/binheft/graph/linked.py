@@ -12,7 +12,7 @@ from binheft.graph.edges import Edges
 from binheft.graph.offset_tables import image_relative, relative_tables
 from binheft.graph.program import WITHOUT_REFERENCES, LinkOptions, Program
 from binheft.graph.roots import Root
-from binheft.graph.toolchain import toolchain_of
+from binheft.graph.toolchain import has_unread_metadata, toolchain_of
 from binheft.ledger.analysis import Analysis
 from binheft.model.arrays import Bools, Ints, among, ints, pick, spread
 from binheft.model.image import Image, Kind, References
@@ -115,6 +115,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         Step.GUESS: Edges.concat(
             guesses.near_misses(image, symbols, atoms, unnamed, known),
             guesses.fall_through(image, symbols, atoms),
+            guesses.labels_in_tables(image, atoms),
             guesses.continuations(image, atoms, unnamed.target),
             from_anchors,
         ),
@@ -141,8 +142,8 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         exact=relocated and readable and not len(from_anchors.source),
         unreadable=""
         if readable
-        else f"references in linked {image.architecture} code cannot be read; give the objects "
-        "and archives that it was linked from",
+        else f"references in linked {image.architecture} code cannot be read"
+        + "; give the objects and archives that it was linked from" * (image.format != Format.WASM),
         method=f"From {basis}. Roots: exports, entry points, initialisers."
         if readable
         else WITHOUT_REFERENCES,
@@ -150,7 +151,8 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         assembly=np.zeros(0, bool),
         compiled=np.zeros(0, bool),
     )
-    whole = _plainly_whole(image, atoms, tables.source) & (not analysis.lacks_symbols)
+    can_tell = not analysis.lacks_symbols and not has_unread_metadata(image)
+    whole = _plainly_whole(image, atoms, tables.source) & can_tell
     root[~program.graph.reached(np.flatnonzero(whole | (root >= 0)))] = Root.UNEXPLAINED
     release(image.data)
     return program

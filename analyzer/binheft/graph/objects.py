@@ -53,6 +53,7 @@ def program_of_objects(
         Step.GUESS: Edges.concat(
             guesses.near_misses(image, symbols, atoms, unnamed, known),
             guesses.fall_through(image, symbols, atoms),
+            guesses.labels_in_tables(image, atoms),
             guesses.continuations(image, atoms, np.append(written.target, symbols.position)),
             _unread_calls(image, atoms, link.sections),
             from_anchors,

@@ -41,7 +41,7 @@ ROOT_TEXT = {
     Root.REPLACEMENT: "used by the system's libraries",
     Root.RETAINED: "always kept by the linker",
     Root.UNWINDING: "needed to handle exceptions",
-    Root.UNEXPLAINED: "nameless, and assumed to be in use",
+    Root.UNEXPLAINED: "assumed to be in use",
 }
 
 _PROGRAM_ENTRIES = (

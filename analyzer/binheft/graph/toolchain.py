@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from binheft.formats.go import is_go
 from binheft.levers.toolchain import Compiler, Linker, Toolchain
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.image import Image
@@ -39,6 +40,12 @@ def toolchain_of(image: Image, symbols: Symbols, linker: Linker | None = None) -
     if len(image.sections.named(".note.gnu.gold-version")):
         usual = Linker.GOLD
     return Toolchain(Format.ELF, compiler, linker or next(signed, usual))
+
+
+def has_unread_metadata(image: Image) -> bool:
+    """Go, Swift and Objective-C list their methods as distances, which are not followed."""
+    listed = image.sections.name.startswith(b"__swift5_", b"swift5_", b"__objc_methlist")
+    return image.linked and (bool(listed.any()) or is_go(image))
 
 
 def _for_windows(image: Image, symbols: Symbols, made_by: str) -> tuple[Compiler, Linker]:

@@ -7,7 +7,8 @@ import numpy as np
 from binheft.graph.copies import copies, foldable
 from binheft.insights.findings import ALREADY, Advice, Survey, pulling
 from binheft.levers.table import FOLD, MERGE_CONSTANTS
-from binheft.levers.toolchain import Linker
+from binheft.levers.toolchain import Compiler, Linker
+from binheft.model.platforms import Format
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
 
@@ -54,6 +55,11 @@ def identical_functions(survey: Survey) -> list[Finding]:
     if program.image.linked:
         gone = np.zeros(len(program.atoms), bool)
         gone[found.rows] = True
+        if toolchain.compiler == Compiler.CLANG and toolchain.format == Format.ELF:
+            # Clang says that the address of an exception table does not matter, so those fold too.
+            gone[
+                copies(program, survey.unclaimed & (program.atoms.classes == Class.UNWIND)).rows
+            ] = True
         title = "Unwind records of identical functions"
         findings += survey.of_tables("identical-function-tables", title, advice, gone)
     return findings

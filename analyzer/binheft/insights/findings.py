@@ -15,12 +15,24 @@ from binheft.insights.items import atom_items, described, plain_items, quoted, r
 from binheft.insights.literals import string_table
 from binheft.levers.lever import Lever
 from binheft.levers.toolchain import Toolchain
-from binheft.model.arrays import Bools, Ints, factorize, ints, joined, sum_by
+from binheft.model.arrays import (
+    Bools,
+    Ints,
+    among,
+    distinct,
+    factorize,
+    filled,
+    ints,
+    joined,
+    sum_by,
+)
 from binheft.model.image import Kind
 from binheft.model.savings import Finding, Item, LeftOut
 from binheft.model.sections import COUNTED_IN_MEMORY, Class
 from binheft.model.strings import StringTable
 
+_SYMBOL_ENTRY_SIZE = 26
+"""Of a dynamic symbol of 64-bit ELF, with its version."""
 ALREADY = "{} If you do so already, there is no more to gain."
 WORTH_A_FINDING = 1024
 """A smaller table is lost in the padding that aligns a file's segments."""
@@ -120,6 +132,16 @@ class Survey:
         own = (atom >= 0) & (image.sections.vm_size[section] > 0) & (atoms.at(position) < 0)
         return Entries(atom[own], section[own], size[own])
 
+    def _imports_of(self, gone: Bools) -> tuple[Ints, Ints]:
+        """The sections and sizes of the dynamic symbols that only these atoms ask for."""
+        image, found = self.program.image, self.program.image.pointers
+        found = found.take((found.symbol >= 0) & (found.target < 0))
+        stays = ~np.append(gone, False)[self.program.atoms.at(found.source)]
+        unused = distinct(found.symbol[~among(found.symbol, found.symbol[stays])])
+        table = image.sections.named(".dynsym")[:1]
+        size = image.symbols.name.lengths[unused].sum() + len(unused) * (1 + _SYMBOL_ENTRY_SIZE)
+        return table, filled(len(table), size)
+
     def of_atoms(
         self,
         kind: str,
@@ -160,8 +182,9 @@ class Survey:
         own, besides = gone[entries.atom], gone & self.unclaimed
         self.unclaimed &= ~gone
         self.leaving |= gone & bool(advice and advice.left_out is None)
-        section = np.append(entries.section[own], atoms.section[besides])
-        size = np.append(entries.size[own], atoms.room[besides])
+        table, imports = self._imports_of(gone)
+        section = joined([entries.section[own], atoms.section[besides], table])
+        size = joined([entries.size[own], atoms.room[besides], imports])
         return self.of_sections(kind, title, advice, section, size)
 
     def of_sections(

@@ -2,6 +2,7 @@
 
 from pathlib import PurePosixPath
 
+from binheft.formats.go import is_go
 from binheft.graph.program import Program
 from binheft.levers.table import LTO, OPTIMIZE_SIZE
 from binheft.model.image import Image
@@ -26,11 +27,11 @@ def hints_for(program: Program, place: str = "") -> list[Hint]:
                 "pages of 16 KB.",
             )
         )
-    defined = program.symbols.name.take(program.symbols.position >= 0)
-    if image.firmware and defined.equals(*_NEWLIB).any() and not defined.equals(_NANO).any():
+    names = program.symbols.name
+    if image.firmware and names.equals(*_NEWLIB).any() and not names.equals(_NANO).any():
         fix = "Link with --specs=nano.specs, and with -u _printf_float if it must print floats."
         hints.append(Hint("newlib-nano", "Has the full printf of newlib", fix))
-    if not program.atoms.is_code.any():
+    if not program.atoms.is_code.any() or is_go(image):
         return hints
     level = image.optimization
     if level not in _FOR_SIZE and (fix := OPTIMIZE_SIZE.advice(program.toolchain)):

@@ -127,5 +127,8 @@ def notes_by_binary(notes: Mapping[str, Sequence[str]]) -> list[str]:
     for name, own in notes.items():
         for note in own:
             about[note].append(name)
-    more = {note: f" and {len(names) - 1} more" * (len(names) > 1) for note, names in about.items()}
-    return [f"{names[0]}{more[note]}: {note}" for note, names in about.items()]
+    return [f"{first_and_others(names)}: {note}" for note, names in about.items()]
+
+
+def first_and_others(names: Sequence[str]) -> str:
+    return names[0] + f" and {len(names) - 1} more" * (len(names) > 1)

@@ -35,7 +35,6 @@ def string_table(analysis: Analysis, with_fields: bool = True) -> StringTable:
 def literals_of(analysis: Analysis, with_fields: bool = True) -> Literals:
     """Without `with_fields`, large tables that do not start as text are not searched."""
     image, ranges = analysis.image, analysis.attribution
-    rows = np.flatnonzero(among(ranges.kind, TEXT_KINDS))
     named = (ranges.symbol >= 0) & among(ranges.classes, (Class.RODATA, Class.DATA, Class.TLS))
     named &= ranges.kind != Kind.VTABLE
     if not with_fields:
@@ -43,7 +42,7 @@ def literals_of(analysis: Analysis, with_fields: bool = True) -> Literals:
         opening = image.numbers_at(ranges.position[large], "u8").view(np.uint8).reshape(-1, _WORD)
         named[large] = _is_text(opening).all(axis=1)
     parts = (
-        with_widths(image, ranges.position[rows], ranges.size[rows], ranges.kind[rows]),
+        _of_the_ledger(image, ranges),
         find_literals(image, Ranges(ranges.position[named], ranges.size[named])),
         _in_pieces(image, ranges),
     )
@@ -55,12 +54,20 @@ def literals_of(analysis: Analysis, with_fields: bool = True) -> Literals:
     return found.take(np.argsort(found.position, kind="stable"))
 
 
+def _of_the_ledger(image: Image, ranges: Attribution) -> Literals:
+    rows = np.flatnonzero(among(ranges.kind, TEXT_KINDS))
+    # The ledger gives each of Rust's run-together messages to its own user. Here they are one.
+    ends = image.numbers_at(ranges.position[rows] + ranges.size[rows] - 1, "u1") == 0
+    opens = np.flatnonzero(np.append(True, ends[:-1] | (np.diff(rows) > 1))[: len(rows)])
+    first, size = rows[opens], np.add.reduceat(ranges.size[rows], opens)
+    return with_widths(image, ranges.position[first], size, ranges.kind[first])
+
+
 def with_widths(image: Image, position: Ints, size: Ints, kind: Ints) -> Literals:
-    """A wide literal has characters of four bytes if its terminator has."""
-    width = np.where(kind == Kind.WIDE_STRING, 2, 1)
-    rows = np.flatnonzero((width == 2) & (size >= 4))
-    last = gather(image.data, image.sections.offset_of((position + size)[rows] - 4), "u4")
-    width[rows[last == 0]] = 4
+    """The width of a literal's characters is that of its terminator."""
+    width = ints(image.numbers_at(position + size - 1, "u1") == 0)
+    wide = np.flatnonzero(kind == Kind.WIDE_STRING)
+    width[wide] = np.where(image.numbers_at((position + size - 4)[wide], "u4") == 0, 4, 2)
     return Literals(position, size, width)
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from binheft.formats.go import is_go
 from binheft.graph.program import LinkOptions, Program
 from binheft.graph.reading import package_among, program_of, read_program
 from binheft.insights import (
@@ -26,11 +27,11 @@ from binheft.insights import (
 from binheft.insights.findings import Survey
 from binheft.insights.gpu import gpu_findings
 from binheft.insights.hints import hints_for
-from binheft.insights.items import notes_by_binary, program_notes
+from binheft.insights.items import first_and_others, notes_by_binary, program_notes
 from binheft.insights.packaged import package_findings
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.packages import Package, opened_package
-from binheft.model.savings import Finding, Hint, Savings, folded_items
+from binheft.model.savings import Finding, Hint, LeftOut, Savings, folded_items
 from binheft.model.size import Companions
 
 # Bytes that two findings could name go to the earlier, so those that are counted come first.
@@ -55,6 +56,8 @@ FINDINGS: tuple[Callable[[Survey], list[Finding]], ...] = (
     exports.leaked_exports,
     exports.exported_symbols,
 )
+# The advice of the others is for the compilers and linkers of C, C++ and Rust.
+_FOR_GO = (stripping.debug_tables,)
 _NO_COMPANIONS = Companions()
 
 
@@ -84,7 +87,8 @@ def savings_of(analysis: Analysis, top: int) -> Savings:
 
 def _of_program(program: Program, top: int, place: str = "") -> Savings:
     survey = Survey(program, top)
-    findings = [finding for find in FINDINGS for finding in find(survey)]
+    finders = _FOR_GO if is_go(program.image) else FINDINGS
+    findings = [finding for find in finders for finding in find(survey)]
     findings += _folded(gpu_findings(program.image), top)
     notes = (*program_notes(program), *survey.notes)
     hints, firmware = tuple(hints_for(program, place)), bool(program.image.firmware)
@@ -105,14 +109,15 @@ def _of_binary(companions: Companions, top: int, file: Path, name: str) -> Savin
 
 def _of_package(package: Package, companions: Companions, top: int) -> Savings:
     parts = package.each(partial(_of_binary, companions, top))
-    alike: dict[tuple[object, ...], dict[str, Finding]] = defaultdict(dict)
+    alike: dict[tuple[str, str, LeftOut | None], dict[str, Finding]] = defaultdict(dict)
     hinted: dict[Hint, list[str]] = defaultdict(list)
     for name, part in parts.items():
         for finding in part.findings:
             alike[finding.kind, finding.fix, finding.left_out][name] = finding
         for hint in part.hints:
             hinted[hint].append(name)
-    findings = [_together(by_binary, top) for by_binary in alike.values()]
+    kinds = Counter(kind for kind, *_ in alike)
+    findings = [_together(own, top, kinds[kind] > 1) for (kind, *_), own in alike.items()]
     findings += _folded(package_findings(package), top)
     hints = tuple(replace(hint, binaries=tuple(names)) for hint, names in hinted.items())
     notes = notes_by_binary({name: part.notes for name, part in parts.items()})
@@ -120,11 +125,13 @@ def _of_package(package: Package, companions: Companions, top: int) -> Savings:
     return Savings(package.path.name, method, _ranked(findings), (*package.notes, *notes), hints)
 
 
-def _together(by_binary: Mapping[str, Finding], top: int) -> Finding:
+def _together(by_binary: Mapping[str, Finding], top: int, says_where: bool) -> Finding:
     findings = list(by_binary.values())
+    where = f", in {first_and_others(list(by_binary))}" * says_where
     items = (replace(item, binary=name) for name, own in by_binary.items() for item in own.items)
     return replace(
         findings[0],
+        title=findings[0].title + where,
         bytes=sum(finding.bytes for finding in findings),
         file=sum(finding.file for finding in findings),
         vm=sum(finding.vm for finding in findings),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from binheft.formats.go import is_go
 from binheft.formats.stripping import stripped_size
 from binheft.insights.findings import Advice, Survey, finding_of, pulling
 from binheft.insights.items import plain_items
@@ -25,6 +26,8 @@ def debug_tables(survey: Survey) -> list[Finding]:
     removed = int(sections.file_size.sum()) - stripped_size(image)
     advice = pulling(STRIP, survey.program.toolchain, text=f"{{}} Or {_FIX[0].lower()}{_FIX[1:]}")
     advice = advice or Advice(_FIX, None, STRIP.name, STRIP.price)
+    if is_go(image):
+        advice = advice._replace(fix='Build with -ldflags="-s -w".')
     if image.firmware:
         advice = advice._replace(left_out=LeftOut.NOT_FLASHED)
     stored = sections.of_class(Class.DEBUG) & (sections.file_size > 0)

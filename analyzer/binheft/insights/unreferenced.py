@@ -9,7 +9,7 @@ from binheft.graph.merging import freed
 from binheft.graph.passengers import of_c_library
 from binheft.graph.program import Program
 from binheft.graph.roots import Root
-from binheft.graph.toolchain import GNU_LINKERS
+from binheft.graph.toolchain import GNU_LINKERS, has_unread_metadata
 from binheft.insights.findings import ALREADY, WORTH_A_FINDING, Advice, Survey, pulling
 from binheft.levers.table import COLLECT
 from binheft.levers.toolchain import Compiler, Linker
@@ -106,7 +106,12 @@ def _for_stranded(program: Program) -> Advice:
 def _notes(program: Program, leaving: Bools) -> list[str]:
     atoms, notes = program.atoms, []
     unexplained = int(atoms.size[(program.root == Root.UNEXPLAINED) & atoms.is_data].sum())
-    if unexplained >= WORTH_A_FINDING and not program.analysis.lacks_symbols:
+    if has_unread_metadata(program.image):
+        notes.append(
+            "Nothing is called unreferenced, as the method tables of Go, Swift and Objective-C "
+            "cannot be followed."
+        )
+    elif unexplained >= WORTH_A_FINDING and not program.analysis.lacks_symbols:
         notes.append(
             f"{format_size(unexplained)} of data has no name and no reference that could be found. "
             "It is assumed to be in use; the objects would tell."
