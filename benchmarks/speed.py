@@ -138,13 +138,15 @@ def _waiting_rows(runs: int, folder: Path) -> Iterator[str]:
     package.mkdir()
     for name in _PACKAGED:
         shutil.copy(fetch(name), package)
+    report: Command = ["compare", old, new, "--by", "symbol", "--output", folder / "change.html"]
     work: dict[str, Command] = {
         "symbols of llvm44.so": ["size", new, "--by", "symbol"],
         "snapshot of llvm43.so": ["snapshot", old, "--output", folder / "again.binheft"],
         "a failing gate on llvm44.so, with its causes": [
             "gate", new, "--baseline", baseline, "--max-growth", _EXCEEDED,
         ],
-        "their comparison as HTML": ["compare", old, new, "--by=symbol", "-o", folder / "c.html"],
+        "their comparison as HTML": report,
+        "the same with `--causes`": [*report, "--causes"],
     }  # fmt: skip
     costs = interleaved({name: [*BINHEFT, *words] for name, words in work.items()}, runs)
     for name, cost in costs.items():
