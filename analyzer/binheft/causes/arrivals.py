@@ -39,6 +39,7 @@ _LIBRARY_RUN = 8
 # A caller that grew this many times as much as most did has had an edit of its own.
 _CALL_SITE_SPREAD = 8
 _MANY_SITES = 10
+_LEAST_TABLE = 128
 _PACKAGE = re.compile(r"/registry/src/[^/]+/([^/]+)/|/git/checkouts/([^/]+)-\w+/")
 
 
@@ -186,6 +187,7 @@ class Arrivals:
         """A new table that the edit itself uses was written with it, and is what to look at."""
         change = self._change
         is_data = self.is_new & change.is_symbol & ~change.is_function & ~change.is_stub
+        is_data &= change.after.size >= _LEAST_TABLE
         tables = np.flatnonzero(is_data & (library == NOWHERE) & (parent != NOWHERE))
         user = parent[tables]
         is_old = ~among(user, self.symbols)
@@ -275,13 +277,17 @@ class Arrivals:
 
     def _charge_call_sites(self, callers: Ints, callees: Ints) -> None:
         """The growth of functions that all began to call one thing is that thing's doing."""
-        books, change = self._books, self._change
+        books = self._books
         cause = books.causes()
-        own = (callers < len(change)) & (cause[callers] == callers) & (callers != cause[callees])
-        callee = most_voted(
-            callers[own], cause[callees[own]], len(change), np.bincount(callees)[callees[own]]
+        own = (
+            (cause[callers] == callers)
+            & (callers != cause[callees])
+            & ~among(callers, cause[callees])
         )
-        growth = books.totals()[: len(change)]
+        callee = most_voted(
+            callers[own], cause[callees[own]], len(books), np.bincount(callees)[callees[own]]
+        )
+        growth = books.totals()
         callers = np.flatnonzero((callee != NOWHERE) & (growth > 0))
         callee, growth = callee[callers], growth[callers]
         order = np.lexsort((growth, callee))

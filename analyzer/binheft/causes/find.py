@@ -13,18 +13,15 @@ from binheft.causes.files import defining_objects
 from binheft.causes.flags import book_settings
 from binheft.causes.inlining import Inlining
 from binheft.causes.rows import book_pools, by_source, by_symbol, named_causes
-from binheft.causes.uses import Uses, codes_of, keys_of, uses_in
+from binheft.causes.uses import Uses, new_uses
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.comparison import joined_view
-from binheft.ledger.groupings import labels_of
 from binheft.ledger.metrics import figure, shares, weighed
-from binheft.model.arrays import NOWHERE, Bools, Ints, filled, ints, pick, sum_by
+from binheft.model.arrays import Bools, Ints, ints, sum_by
 from binheft.model.causes import Cause, CauseKind, Causes
 from binheft.model.ledger import ACCOUNT, Lack, Ledger
 from binheft.model.sections import Class
 
-# Up to here, all of the code is searched for references, and not only functions that changed size.
-_SEARCHED_WHOLE = 8 << 20
 _LOOKED_UP = 10
 
 
@@ -106,49 +103,21 @@ def _trace(
     change: Change, books: Books, analyses: Callable[[], list[Analysis]], uses: Uses | None
 ) -> None:
     """From each symbol to the edit that moved it, and from there to a flag."""
-    inlining = None
+    has_new = bool((~change.was & change.is_symbol).any())
+    references = new_uses(change, analyses, uses) if has_new else None
+    referrers, hosts = references.referrer if references else ints(), (ints(), ints())
     if change.before.knows_inlining and change.after.knows_inlining:
         inlining = Inlining(change)
-        inlining.book(books)
-    arrivals = Arrivals(change, books)
-    if (~change.was & change.is_symbol).any():
-        references = _references(change, inlining, analyses, uses)
-        if references is None:
-            arrivals.book_without_references()
-        else:
-            arrivals.book(*references)
-    book_settings(change, books, inlining.hosts() if inlining else (ints(), ints()))
-
-
-def _references(
-    change: Change,
-    inlining: Inlining | None,
-    analyses: Callable[[], list[Analysis]],
-    uses: Uses | None,
-) -> tuple[Ints, Ints] | None:
-    """The entry that answers for each reference to a new symbol, and that symbol."""
-    after = change.after
-    labels = after.ledger.labels["symbol"]
-    symbol = filled(len(labels.names), NOWHERE)
-    symbol[labels.codes] = after.symbol
-    codes = labels.used()
-    is_large = int(after.size[change.is_function].sum()) > _SEARCHED_WHOLE
-    if is_large:
-        codes = codes[change.resized[symbol[codes]]]
-    uses = uses or uses_in(analyses(), keys_of(labels, codes) if is_large else None)
-    if uses is None:
-        return None
-    found = codes_of(labels, codes, np.append(uses.referrer, uses.referred))
-    referrer, referred = np.split(pick(symbol, found), 2)
-    real = (referrer != NOWHERE) & (referred != NOWHERE)
-    real &= ~change.was[referred] & change.is_symbol[referrer] & ~change.is_stub[referrer]
-    referrer, referred = referrer[real], referred[real]
-    if inlining:
-        authors = labels_of(after.ledger, "author")
-        referrer = inlining.entries_of(
-            referrer, codes_of(authors, authors.used(), uses.author[real])
+        inlining.book(books, references)
+        referrers, hosts = (
+            inlining.referrers(references) if references else ints(),
+            inlining.hosts(),
         )
-    return referrer, referred
+    if references:
+        Arrivals(change, books).book(referrers, references.referred)
+    elif has_new:
+        Arrivals(change, books).book_without_references()
+    book_settings(change, books, hosts)
 
 
 def _with_objects(causes: list[Cause], analyses: Callable[[], list[Analysis]]) -> list[Cause]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import NamedTuple
-
 import numpy as np
 
 from binheft.causes.books import Books, roots_of
-from binheft.causes.change import Build, Change, joined_by_name
+from binheft.causes.change import Change
+from binheft.causes.copies import inlined_code
 from binheft.causes.files import source_name
+from binheft.causes.uses import NewUses
 from binheft.debuginfo.votes import most_voted
-from binheft.ledger.demangle import display_name
-from binheft.ledger.qualified import outline
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -27,113 +24,120 @@ from binheft.model.arrays import (
     sum_by,
 )
 from binheft.model.causes import Cause, CauseKind
-from binheft.model.ledger import Labels, Ledger
 
 MANY_CALLERS = 3
 """So many functions are not edited at once to call the same thing, unless that is the edit."""
 
 
-class _Calls(NamedTuple):
-    """The inlined code of one build, summed by symbol, by author and by the author's caller."""
-
-    symbol: Ints
-    size: Ints
-    weight: Ints
-    has_caller: Bools
-    frames: Ledger
-    """A row for the author of each, then one for each caller."""
-
-
 class Inlining:
-    """A *copy* is all of one function that is inlined in one symbol that both builds have."""
+    """Arrays have an entry for each copy of a function in a symbol that both builds have."""
 
     def __init__(self, change: Change) -> None:
         self._change = change
-        old, new = (_calls_in(own, change) for own in (change.before, change.after))
-        frames, self._renamed = joined_by_name(old.frames, new.frames, "author")
-        self._functions = frames.grouping
-        sides = [_split(frames.before, old), _split(frames.after, new)]
-        author, caller = (joined(column) for column in zip(*sides, strict=True))
-        symbol = joined([old.symbol, new.symbol])
-        is_old = np.arange(len(symbol)) < len(old.symbol)
-        size = joined([old.size, new.size])
-
-        called = np.flatnonzero(caller != NOWHERE)
-        keys = joined([self._key(symbol, author), self._key(symbol, caller)[called]])
+        self._code = code = inlined_code(change)
+        self._count = len(code.functions)
+        pieces = code.pieces
+        host, called = code.host[pieces.symbol], np.flatnonzero(pieces.caller != NOWHERE)
+        keys = joined([self._key(host, pieces.author), self._key(host, pieces.caller)[called]])
         copies, first = factorize(keys)
         self._keys = keys[first]
-        self._symbol, self._function = np.divmod(self._keys, max(1, len(self._functions)))
-        copy, outer = copies[: len(author)], filled(len(author), len(first))
-        outer[called] = copies[len(author) :]
+        self._host, self._function = np.divmod(self._keys, max(1, self._count))
+        self._copy_of_piece, callers = np.split(copies, [len(host)])
         # A function counts what it inlines too: it may have no instruction of its own.
-        counted = joined([np.arange(len(author)), called])
+        counted = joined([np.arange(len(host)), called])
         self._before, self._after = (
-            sum_by(copies, (size * side)[counted], len(first)) for side in (is_old, ~is_old)
+            sum_by(copies, (pieces.size * side)[counted], len(first))
+            for side in (pieces.is_old, ~pieces.is_old)
         )
-        self._outer = most_voted(copy, outer, len(first), size + 1)
-        """The copy that each is inlined in. Past the last for the symbol itself."""
-        self._outer[self._outer == NOWHERE] = len(first)
-        self._copy, self._delta = copy, joined([-old.weight, new.weight])
+        outer = filled(len(host), 0)
+        outer[called] = callers + 1
+        outer = most_voted(self._copy_of_piece, outer, len(first), pieces.size + 1)
+        self._outer = np.maximum(outer - 1, NOWHERE)
+        """The copy that each is inlined in, or NOWHERE for the symbol itself."""
         self._entry = filled(len(first), NOWHERE)
-        self._after_codes = new.frames.labels["author"].codes[: len(new.symbol)], sides[1][0]
 
     def _key(self, symbol: Ints, function: Ints) -> Ints:
-        return ints(symbol) * len(self._functions) + function
+        return ints(symbol) * self._count + function
 
-    def book(self, books: Books) -> None:
+    def _copies_making(self, uses: NewUses) -> Ints:
+        """NOWHERE for a reference that the symbol itself makes."""
+        host = self._code.host[uses.referrer]
+        function = pick(self._code.function_of_code, uses.author)
+        copy = containing(self._keys, self._keys + 1, self._key(host, function))
+        return np.where((function == NOWHERE) | (host == NOWHERE), NOWHERE, copy)
+
+    def book(self, books: Books, uses: NewUses | None) -> None:
         """Each inlined byte goes to the innermost edited function around it, if there is one."""
-        edited = self._edited()
-        count = len(self._keys)
-        parent = np.where(edited[self._function], np.arange(count), self._outer)
-        blamed = pick(self._function, _within(roots_of(np.append(parent, count))[:-1], count))
-        blamed[~np.append(edited, False)[blamed]] = NOWHERE
+        edited = self._resized_alike() | self._adopted()
+        if uses:
+            edited |= self._calling_anew(uses)
+        is_edited = edited[self._function]
+        # One more entry stands for the symbol itself, where NOWHERE leads.
+        parent = np.append(np.where(is_edited, np.arange(len(is_edited)), self._outer), NOWHERE)
+        blamed = roots_of(parent)[:-1]
+        blamed = np.where(
+            np.append(is_edited, False)[blamed], pick(self._function, blamed), NOWHERE
+        )
         functions = distinct(blamed[blamed != NOWHERE])
-        entry = filled(len(self._functions), NOWHERE)
+        entry = filled(self._count, NOWHERE)
         entry[functions] = books.add(self._causes(functions))
         self._entry = pick(entry, blamed)
-        moved = np.flatnonzero(self._entry[self._copy] != NOWHERE)
-        copy = self._copy[moved]
-        books.move(self._symbol[copy], self._entry[copy], self._delta[moved])
-        self._charge_own_bodies(books, entry[functions])
 
-    def entries_of(self, symbols: Ints, authors: Ints) -> Ints:
-        """Who answers for the code of these `author` codes in these symbols of the later build."""
-        function = filled(len(self._change.after.ledger.labels["author"].names), NOWHERE)
-        function[self._after_codes[0]] = self._after_codes[1]
-        function = pick(function, authors)
-        copy = containing(self._keys, self._keys + 1, self._key(symbols, function))
-        entry = np.where(function == NOWHERE, NOWHERE, pick(self._entry, copy))
-        return np.where(entry == NOWHERE, symbols, entry)
+        pieces, payee = self._code.pieces, self._entry[self._copy_of_piece]
+        moved = payee != NOWHERE
+        delta = np.where(pieces.is_old, -pieces.weight, pieces.weight)
+        books.move(pieces.symbol[moved], payee[moved], delta[moved])
+        # An edited function may also be a symbol, or have grown too large to be inlined.
+        owner = pick(entry, self._code.function_of_symbol)
+        owner = np.where(owner == NOWHERE, self._code.host, owner)
+        symbols = np.flatnonzero((owner != NOWHERE) & (owner != np.arange(len(owner))))
+        books.charge(symbols, owner[symbols], listed=False)
+
+    def referrers(self, uses: NewUses) -> Ints:
+        """The entry of the books that answers for each reference."""
+        entry = pick(self._entry, self._copies_making(uses))
+        return np.where(entry == NOWHERE, uses.referrer, entry)
 
     def hosts(self) -> tuple[Ints, Ints]:
         """Each edited function's entry, and a symbol that it is inlined in."""
         copies = np.flatnonzero(self._entry != NOWHERE)
-        return self._entry[copies], self._symbol[copies]
+        return self._entry[copies], self._host[copies]
 
-    def _edited(self) -> Bools:
-        """Most of its copies changed the same way, or many callers have begun to use it."""
+    def _per_function(self, copies: Bools | Ints) -> Ints:
+        return np.bincount(self._function[copies], minlength=self._count)
 
-        def per_function(copies: Bools) -> Ints:
-            return np.bincount(self._function[copies], minlength=len(self._functions))
-
+    def _resized_alike(self) -> Bools:
+        """Most of the copies that it had grew, or most shrank."""
         was = self._before > 0
-        grown = per_function(was & (self._after > self._before))
-        shrunk = per_function(was & (self._after < self._before))
-        caller = pick(self._function, _within(self._outer, len(self._keys)))
-        caller = np.where(caller == NOWHERE, len(self._functions) + self._symbol, caller)
-        begun = np.zeros(len(was), bool)
-        rows = np.flatnonzero(~was)
-        begun[rows[factorize(caller[rows] * len(self._functions) + self._function[rows])[1]]] = True
-        had = per_function(was)
-        adopted = per_function(begun) >= np.maximum(had, MANY_CALLERS)
-        return (2 * np.maximum(grown, shrunk) > had) | adopted
+        grown = self._per_function(was & (self._after > self._before))
+        shrunk = self._per_function(was & (self._after < self._before))
+        return np.greater(2 * np.maximum(grown, shrunk), self._per_function(was))
+
+    def _adopted(self) -> Bools:
+        """Many different functions have begun to inline it, as when it used to be empty."""
+        caller = pick(self._function, self._outer)
+        caller = np.where(caller == NOWHERE, self._count + self._host, caller)
+        new = np.flatnonzero(self._before == 0)
+        begun = new[factorize(self._key(caller, self._function)[new])[1]]
+        least = np.maximum(self._per_function(self._before > 0), MANY_CALLERS)
+        return np.greater_equal(self._per_function(begun), least)
+
+    def _calling_anew(self, uses: NewUses) -> Bools:
+        """It was there before, and most of its copies now refer to what was not."""
+        function_of = self._code.function_of_symbol
+        copies = self._copies_making(uses)[function_of[uses.referred] == NOWHERE]
+        calling = self._per_function(distinct(copies[copies != NOWHERE]))
+        existed = self._per_function(self._before > 0) > 0
+        existed[function_of[self._change.was & (function_of != NOWHERE)]] = True
+        return existed & (2 * calling > self._per_function(self._after > 0))
 
     def _causes(self, functions: Ints) -> list[Cause]:
         changed = np.flatnonzero(self._before != self._after)
-        counts = np.bincount(self._function[changed], minlength=len(self._functions))[functions]
-        host = filled(len(self._functions), 0)
-        host[self._function[changed]] = self._symbol[changed]
-        hosts = iter(self._change.symbols.owners(host[functions][counts == 1]))
+        counts = self._per_function(changed)[functions]
+        host = filled(self._count, 0)
+        host[self._function[changed]] = self._host[changed]
+        hosts = iter(self._change.symbols.readable(host[functions][counts == 1]))
+        owners = self._code.functions.owners(functions)
         return [
             Cause(
                 CauseKind.INLINED,
@@ -141,69 +145,10 @@ class Inlining:
                 0,
                 source_name(owner.scope),
                 count,
-                host=next(hosts).name if count == 1 else "",
-                renamed_from=self._renamed.get(function, ""),
+                host=next(hosts) if count == 1 else "",
+                renamed_from=self._code.renamed.get(function, ""),
             )
             for function, owner, count in zip(
-                functions.tolist(), self._functions.owners(functions), counts.tolist(), strict=True
+                functions.tolist(), owners, counts.tolist(), strict=True
             )
         ]
-
-    def _charge_own_bodies(self, books: Books, entries: Ints) -> None:
-        """An edited function may also be a symbol, or have grown too large to be inlined.
-
-        gcc and a PDB name an inlined function unlike its symbol, so they meet by plain name.
-        """
-        change = self._change
-        causes = (books.further[entry - len(change)] for entry in entries.tolist())
-        edited = {
-            (cause.source, outline(cause.name)): entry
-            for cause, entry in zip(causes, entries.tolist(), strict=True)
-        }
-        files = {file for file, _ in edited}
-        nearby = np.array([file in files for file in change.sources.files], bool)[
-            change.sources.code
-        ]
-        symbols = np.flatnonzero(nearby & change.is_function & change.resized)
-        found = []
-        for symbol, raw in zip(
-            symbols, change.symbols.labels.names.take(symbols).tolist(), strict=True
-        ):
-            file, name = (
-                change.sources.files[change.sources.code[symbol]],
-                outline(display_name(raw)),
-            )
-            found.append(
-                edited.get((file, name), edited.get((file, name.rpartition("::")[2]), NOWHERE))
-            )
-        entry = ints(found)
-        books.charge(symbols[entry != NOWHERE], entry[entry != NOWHERE], listed=False)
-
-
-def _within(index: Ints, count: int) -> Ints:
-    return np.where(index < count, index, NOWHERE)
-
-
-def _calls_in(build: Build, change: Change) -> _Calls:
-    ledger = build.ledger
-    authors, callers = ledger.labels["author"], ledger.labels["caller"]
-    kept = change.was & change.remains & change.is_symbol
-    rows = np.flatnonzero(authors.named[authors.codes] & kept[build.symbol])
-    group = factorize(ints(build.symbol[rows]) * len(authors.names) + authors.codes[rows])[0]
-    group, first = factorize(group * len(callers.names) + callers.codes[rows])
-    size, weight = (sum_by(group, own[rows], len(first)) for own in (ledger.vm, build.weight))
-    first = rows[first]
-    has_caller = callers.named[callers.codes[first]]
-    frames = Labels.concat([authors.take(first), callers.take(first[has_caller])])
-    rows = joined([first, first[has_caller]])
-    framed = replace(replace(ledger, labels={}).take(rows), labels={"author": frames})
-    sizes = np.pad(size, (0, len(rows) - len(size)))
-    framed = replace(framed, file=sizes, vm=sizes)
-    return _Calls(ints(build.symbol[first]), size, weight, has_caller, framed)
-
-
-def _split(functions: Ints, calls: _Calls) -> tuple[Ints, Ints]:
-    """The author and the caller of each of `calls`, from the functions of its frames."""
-    caller = filled(len(calls.symbol), NOWHERE)
-    caller[calls.has_caller] = functions[len(caller) :]
-    return ints(functions[: len(caller)]), caller

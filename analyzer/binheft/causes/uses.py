@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import io
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from binheft.causes.change import Change
 from binheft.files import write_atomically
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.groupings import labels_of
-from binheft.model.arrays import NOWHERE, Hashes, Ints, among, factorize, filled, ints
+from binheft.model.arrays import NOWHERE, Hashes, Ints, among, factorize, filled, ints, pick
 from binheft.model.ledger import Labels
 from binheft.model.names import Names, combined_hashes
+
+# Up to here, all of the code is searched for references, and not only functions that changed size.
+_SEARCHED_WHOLE = 8 << 20
 
 
 class Uses(NamedTuple):
@@ -27,20 +31,51 @@ class Uses(NamedTuple):
     referred: Hashes
 
 
+class NewUses(NamedTuple):
+    """The references to new symbols, by the symbols of a change."""
+
+    referrer: Ints
+    author: Ints
+    """A code of the later build's label, or NOWHERE."""
+    referred: Ints
+
+
 def keys_of(labels: Labels, codes: Ints) -> Hashes:
     owners = labels.owners(codes)
     scopes = owners.scopes or Names.blank(len(codes))
     return combined_hashes(owners.names.hashes(), scopes.hashes())
 
 
-def codes_of(labels: Labels, codes: Ints, keys: Hashes) -> Ints:
-    """For each key, the one of these codes that has it, or NOWHERE."""
-    if not len(codes):
+def lookup(known: Hashes, keys: Hashes) -> Ints:
+    """For each key, where it is among those known, or NOWHERE."""
+    if not len(known):
         return filled(len(keys), NOWHERE)
-    own = keys_of(labels, codes)
-    order = np.argsort(own)
-    row = order.take(np.searchsorted(own[order], keys), mode="clip")
-    return ints(np.where(own[row] == keys, codes[row], NOWHERE))
+    order = np.argsort(known)
+    row = order.take(np.searchsorted(known[order], keys), mode="clip")
+    return ints(np.where(known[row] == keys, row, NOWHERE))
+
+
+def new_uses(
+    change: Change, analyses: Callable[[], Iterable[Analysis]], uses: Uses | None
+) -> NewUses | None:
+    """From `uses`, or else from the files. None where there are neither."""
+    after = change.after
+    symbols, authors = (labels_of(after.ledger, view) for view in ("symbol", "author"))
+    symbol = filled(len(symbols.names), NOWHERE)
+    symbol[symbols.codes] = after.symbol
+    codes = symbols.used()
+    is_large = after.size[change.is_function].sum() > _SEARCHED_WHOLE
+    codes = codes[change.resized[symbol[codes]]] if is_large else codes
+    keys = keys_of(symbols, codes)
+    if (uses := uses or uses_in(analyses(), keys if is_large else None)) is None:
+        return None
+    found = pick(symbol[codes], lookup(keys, np.append(uses.referrer, uses.referred)))
+    referrer, referred = np.split(found, 2)
+    real = (referrer != NOWHERE) & (referred != NOWHERE) & ~change.was[referred]
+    real &= change.is_symbol[referrer] & ~change.is_stub[referrer]
+    codes = authors.used()
+    author = pick(codes, lookup(keys_of(authors, codes), uses.author[real]))
+    return NewUses(referrer[real], author, referred[real])
 
 
 def uses_in(analyses: Iterable[Analysis], between: Hashes | None = None) -> Uses | None:

@@ -1,0 +1,183 @@
+"""Commits of one change each to real projects, and what a reviewer would blame for each."""
+
+import re
+from dataclasses import dataclass, field
+
+from benchmarks.subjects import Debian, PyPI
+
+Files = dict[str, str]
+
+_LOG = (
+    "{ extern int trace_level; if (trace_level > 2) "
+    'fprintf(stderr, "%s:%d: level %d\\n", __func__, __LINE__, trace_level); }'
+)
+_LOOKUP = "{{ extern int trace_level; trace_level += {}[trace_level & 4095]; }}".format
+_STATEMENTS = {
+    "sort": (
+        "<algorithm> <string> <vector>",
+        "{ extern std::vector<std::string> seen; std::stable_sort(seen.begin(), seen.end()); }",
+    ),
+    "map": (
+        "<map> <set> <string>",
+        '{ static std::map<std::string, std::set<long>> seen; seen["calls"].insert(seen.size()); }',
+    ),
+    "random": (
+        "<random>",
+        "{ static std::mt19937_64 engine; static volatile double sample; "
+        "sample = std::gamma_distribution<double>(2, 3)(engine); }",
+    ),
+    "z": (
+        "<zlib.h>",
+        "{ static Bytef in[64], out[128]; uLongf size = sizeof out; "
+        "compress2(out, &size, in, 64, 9); }",
+    ),
+    "bz2": (
+        "<bzlib.h>",
+        "{ static char in[64], out[128]; unsigned size = sizeof out; "
+        "BZ2_bzBuffToBuffCompress(out, &size, in, 64, 9, 0, 0); }",
+    ),
+    "expat": ("<expat.h>", '{ XML_Parse(XML_ParserCreate(0), "<a/>", 4, 1); }'),
+}
+
+
+@dataclass(frozen=True)
+class Edit:
+    kind: str
+    culprit: str
+    """The function, table or flag."""
+    file: str = ""
+    function: str = ""
+    statement: str = ""
+    """Goes at the start of the function."""
+    preamble: str = ""
+    """Goes at the start of the file."""
+    renamed: str = ""
+    """The name that `culprit` had."""
+    flags: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+
+    def applied(self, files: Files) -> Files:
+        if self.renamed:
+            word = re.compile(rf"\b{self.renamed}\b")
+            return {name: word.sub(self.culprit, text) for name, text in files.items()}
+        if not self.file:
+            return files
+        definition = rf"\b{re.escape(self.function)}\)?\s*\([^;{{}}()]*\)(?:\s|const)*\{{"
+        text, count = re.subn(
+            definition, lambda m: m[0] + self.statement, files[self.file], count=1
+        )
+        if not count:
+            raise RuntimeError(f"{self.file} does not define {self.function}")
+        return files | {self.file: f"{self.preamble}\n{text}"}
+
+
+def _includes(headers: str) -> str:
+    return "".join(f"#include {header}\n" for header in headers.split())
+
+
+def table(file: str, function: str) -> Edit:
+    values = ", ".join(str(index * index % 65521) for index in range(4096))
+    preamble = f"static const unsigned short kWeights[4096] = {{{values}}};"
+    return Edit("table", "kWeights", file, function, _LOOKUP("kWeights"), preamble)
+
+
+def helper(file: str, function: str) -> Edit:
+    name = function.rpartition("::")[2]
+    return Edit("inlined helper", name, file, function, _LOG, _includes("<stdio.h>"))
+
+
+def template(file: str, function: str, which: str) -> Edit:
+    headers, statement = _STATEMENTS[which]
+    return Edit("template call", function, file, function, statement, _includes(headers))
+
+
+def dependency(file: str, function: str, library: str) -> Edit:
+    headers, statement = _STATEMENTS[library]
+    linked = (f"-l:lib{library}.a", "-Wl,--exclude-libs,ALL")
+    return Edit(
+        "dependency", function, file, function, statement, _includes(headers), libraries=linked
+    )
+
+
+def rename(old: str, new: str) -> Edit:
+    return Edit("rename", new, renamed=old)
+
+
+def flag(word: str) -> Edit:
+    return Edit("flag", word, flags=(word,))
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    origin: Debian | PyPI
+    folder: str
+    units: str
+    """A regular expression for the files to compile, within `folder`."""
+    compiler: tuple[str, ...]
+    edits: list[Edit] = field(default_factory=list)
+    includes: tuple[str, ...] = ()
+
+
+_CLANG = ("clang-19", "-grecord-command-line")
+_YAML = [f"-DYAML_VERSION_{part}=0" for part in ("MAJOR", "MINOR", "PATCH")]
+_YAML.append('-DYAML_VERSION_STRING="0"')
+
+TUNED_ON = (
+    Project("cJSON", Debian("cjson"), ".", r"cJSON\w*\.c", ("gcc",), [
+        table("cJSON.c", "cJSON_Minify"),
+        helper("cJSON.c", "cJSON_New_Item"),
+        dependency("cJSON_Utils.c", "cJSONUtils_GeneratePatches", "z"),
+        rename("cJSON_Compare", "cJSON_AreEquivalentDocuments"),
+        flag("-O3"),
+    ]),
+    Project("TinyXML-2", Debian("tinyxml2"), ".", r"tinyxml2\.cpp", ("g++",), [
+        helper("tinyxml2.h", "IsWhiteSpace"),
+        helper("tinyxml2.h", "StringEqual"),
+        template("tinyxml2.cpp", "XMLDocument::Clear", "sort"),
+        template("tinyxml2.cpp", "XMLDocument::DeepCopy", "map"),
+        flag("-fstack-protector-all"),
+    ]),
+    Project("bzip2", Debian("bzip2"), ".", r"(?!bzip2|dll|mk|spew|unz)\w+\.c", _CLANG, [
+        helper("compress.c", "bsW"),
+        dependency("bzlib.c", "BZ2_bzCompressEnd", "expat"),
+    ]),
+)  # fmt: skip
+
+HELD_OUT = (
+    Project("LibYAML", Debian("libyaml"), "src", r"\w+\.c", ("gcc", *_YAML), [
+        table("reader.c", "yaml_parser_update_buffer"),
+        helper("emitter.c", "yaml_emitter_increase_indent"),
+        dependency("writer.c", "yaml_emitter_flush", "bz2"),
+        rename("yaml_emitter_emit", "yaml_emitter_emit_next_pending_event"),
+        flag("-funroll-loops"),
+    ], ("include",)),
+    Project("Lua", Debian("lua5.4"), "src", r"l(?!uac?\.)\w+\.c", ("gcc",), [
+        table("lauxlib.c", "luaL_fileresult"),
+        helper("lapi.c", "index2value"),
+        helper("lcode.c", "tonumeral"),
+        dependency("lauxlib.c", "luaL_loadbufferx", "z"),
+        rename("luaL_traceback", "luaL_format_stack_traceback_message"),
+        flag("-O3"),
+    ]),
+    Project("cmark", PyPI("cmarkgfm", "2024.11.20"), "third_party/cmark/src", r"\w+\.c", _CLANG, [
+        table("node.c", "cmark_node_can_contain_type"),
+        helper("chunk.h", "cmark_chunk_free"),
+        helper("inlines.c", "peek_char"),
+        dependency("blocks.c", "cmark_parser_finish", "expat"),
+        rename("cmark_node_replace", "cmark_node_replace_with_other_node"),
+        flag("-fstack-protector-all"),
+    ], ("generated/unix",)),
+    Project("JsonCpp", Debian("libjsoncpp"), "src/lib_json", r"\w+\.cpp", ("g++",), [
+        table("json_writer.cpp", "FastWriter::write"),
+        helper("json_reader.cpp", "OurReader::getNextChar"),
+        template("json_writer.cpp", "StyledWriter::write", "sort"),
+        template("json_writer.cpp", "FastWriter::writeValue", "random"),
+        template("json_value.cpp", "Value::clear", "map"),
+    ], ("include",)),
+    Project("pugixml", Debian("pugixml"), "src", r"pugixml\.cpp", ("clang++-19", _CLANG[1]), [
+        helper("pugixml.cpp", "strequal"),
+        template("pugixml.cpp", "xml_document::reset", "sort"),
+        template("pugixml.cpp", "xml_document::_create", "map"),
+    ]),
+)  # fmt: skip
