@@ -112,16 +112,19 @@ def archive(tmp_path_factory) -> str:
     return str(folder / "libdep.a")
 
 
-@pytest.mark.parametrize("flags", [(), ("-g0",), ("-Wl,-Map=lib.map",)], ids=" ".join)
-def test_linked_library_code_goes_to_its_first_user(tmp_path, archive, flags):
+@pytest.mark.parametrize(
+    ("flag", "dependency"),
+    [("-g", "the library of first"), ("-g0", ""), ("-Wl,-Map=lib.map", "libdep.a")],
+)
+def test_linked_library_code_goes_to_its_first_user(tmp_path, archive, flag, dependency):
     source = (
         "int first(int); int use(int x) {{ return {}; }} int same(int x) {{ return x; }}".format
     )
-    command = (*GCC, archive, *flags)
+    command = (*GCC, archive, flag)
     causes = edit(tmp_path, {"use.c": source("x")}, {"use.c": source("first(x) * 9")}, command)
     assert causes.main.name == "use" and causes.main.delta > 20000 + 24 * 16
     assert not any(row.name.startswith(("api", "more", "table")) for row in causes.rows)
-    assert causes.main.dependency == ("libdep.a" if "-Wl,-Map=lib.map" in flags else "")
+    assert causes.main.dependency == dependency
 
 
 def test_a_library_that_no_edit_leads_to_is_a_dependency(tmp_path, archive):

@@ -43,6 +43,15 @@ _LEAST_TABLE = 128
 _PACKAGE = re.compile(r"/registry/src/[^/]+/([^/]+)/|/git/checkouts/([^/]+)-\w+/")
 
 
+def _is_template(mangled: bytes) -> bool:
+    if mangled.startswith(b"?"):
+        return b"?$" in mangled.partition(b"@@")[0]
+    # Only a template's name says its return type, so what comes before the parameters is enough.
+    return (
+        b"I" in mangled and "<" in display_name(mangled).replace("(anonymous", "").partition("(")[0]
+    )
+
+
 class Arrivals:
     """Arrays have an entry for each symbol of the change."""
 
@@ -92,7 +101,7 @@ class Arrivals:
         self._charge_call_sites(callers[sites], entries[sites])
         sites = shared[entries] & change.is_stub[entries] & (callers < len(change))
         self._charge_imports(callers[sites], entries[sites])
-        self._name_dependencies(library)
+        self._name_dependencies(library, entries)
 
     def book_without_references(self) -> None:
         """Instantiations go together by their unit, and a library's symbols by their library."""
@@ -122,8 +131,7 @@ class Arrivals:
         found = change.is_third_party[symbols]
         found |= among(change.kinds[symbols], (Kind.VTABLE, Kind.RTTI))
         rows = np.flatnonzero(~found & names.startswith(b"_Z", b"?", b"_R"))
-        texts = map(display_name, names.take(rows).tolist())
-        found[rows] = ["<" in text and "<>" in outline(text) for text in texts]
+        found[rows] = [_is_template(name) for name in names.take(rows).tolist()]
         return found
 
     def _libraries(self, referrer: Ints, referred: Ints) -> Ints:
@@ -137,8 +145,7 @@ class Arrivals:
         used = unit[referred][unit[referred] != unit[referrer]]
         is_member = change.libraries.known & ~self._is_own_archive
         in_new_unit = units.is_new[units.code] & (among(units.code, distinct(used)) | is_member)
-        old = change.was & change.is_function
-        has_units = 2 * change.after.size[old & units.known].sum() > change.after.size[old].sum()
+        has_units = self._has_units
         library = np.where(self.is_new & in_new_unit & has_units, units.code, NOWHERE)
 
         placed = np.flatnonzero(change.remains & change.is_symbol)
@@ -157,6 +164,13 @@ class Arrivals:
         has_code = np.bincount(run, change.is_function[symbols])[run] > 0
         library[symbols[has_code]] = len(units.names) + run[has_code]
         return library
+
+    @cached_property
+    def _has_units(self) -> bool:
+        """Debug information or a map covers the project's own code."""
+        change, size = self._change, self._change.after.size
+        old = change.was & change.is_function
+        return bool(2 * size[old & change.units.known].sum() > size[old].sum())
 
     @cached_property
     def _is_own_archive(self) -> bool:
@@ -241,8 +255,11 @@ class Arrivals:
             if not is_new
         }
 
-    def _name_dependencies(self, library: Ints) -> None:
-        """For each cause, the library that most of what it brought is from."""
+    def _name_dependencies(self, library: Ints, entries: Ints) -> None:
+        """For each cause, the library that most of what it brought is from.
+
+        One that only a map could name is known by one of `entries`, which old code calls.
+        """
         change, books = self._change, self._books
         cause = books.causes()
         is_theirs = (library != NOWHERE) | change.is_third_party
@@ -253,10 +270,16 @@ class Arrivals:
         for entry in np.flatnonzero(largest != NOWHERE).tolist():
             if name := self._library_name(int(symbols[first[largest[entry]]])):
                 books.dependencies[entry] = name
+        is_prebuilt = self._has_units & (library >= len(change.units.names)) & books.is_part
+        called = distinct(entries[is_prebuilt[entries] & change.is_function[entries]])
+        for symbol, name in zip(called.tolist(), change.symbols.readable(called), strict=True):
+            books.dependencies.setdefault(int(cause[symbol]), f"the library of {outline(name)}")
         imports = np.flatnonzero(self.is_new & change.is_stub & books.is_part)
         if len(imports) and (loaded := change.loaded_libraries()[1]):
             entry = int(np.argmax(np.bincount(cause[imports])))
             books.dependencies.setdefault(entry, ", ".join(loaded))
+        else:
+            books.is_part[imports] = False
 
     def _charge_imports(self, callers: Ints, stubs: Ints) -> None:
         """A macro, or inlined code that no debug information shows, is known by what it calls."""

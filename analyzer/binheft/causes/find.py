@@ -20,9 +20,10 @@ from binheft.ledger.metrics import figure, shares, weighed
 from binheft.model.arrays import Bools, Ints, ints, sum_by
 from binheft.model.causes import Cause, CauseKind, Causes
 from binheft.model.ledger import ACCOUNT, Lack, Ledger
-from binheft.model.sections import Class
+from binheft.model.units import format_size
 
 _LOOKED_UP = 10
+_CHURN = 3
 
 
 def find_causes(
@@ -136,6 +137,13 @@ def _doubts(change: Change, causes: Sequence[Cause], before: Ledger | None) -> l
     unloaded, loaded = change.loaded_libraries() if before else ([], [])
     notes += [f"It now loads {', '.join(loaded)}, whose bytes are not counted."] * bool(loaded)
     notes += [f"It no longer loads {', '.join(unloaded)}."] * bool(unloaded)
+    grown, shrunk = (int(change.delta[change.delta * sign > 0].sum()) for sign in (1, -1))
+    largest = max((abs(own.delta) for own in causes if own.is_culprit), default=0)
+    if before and largest > _CHURN * abs(grown + shrunk) > 0 and len(causes) > _LOOKED_UP:
+        notes.append(
+            f"Much came and went: symbols gained {format_size(grown)} and lost "
+            f"{format_size(-shrunk)}, so no one cause accounts for the difference."
+        )
     if Lack.SYMBOLS in change.after.ledger.lacks:
         if any(own.kind is CauseKind.UNKNOWN for own in causes):
             notes.append(

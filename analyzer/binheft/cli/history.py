@@ -3,11 +3,8 @@
 import argparse
 from functools import partial
 
-from binheft.cli.output import add_output_flags, emit
-from binheft.cli.revisions import add_build_flags, settings_of
-from binheft.ledger.metrics import parse_metric
-from binheft.model.ledger import METRICS
-from binheft.model.memory import HEAP_METRICS, MEMORY_METRICS
+from binheft.cli.output import add_output_flags, emit, progress
+from binheft.cli.revisions import add_build_flags
 
 EXAMPLES = (
     "binheft history v1.0..main",
@@ -22,7 +19,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--metric",
-        type=partial(parse_metric, plain=(*METRICS, "stripped", "flash", "ram", *MEMORY_METRICS)),
         default="file",
         help="file, stripped, vm, a class, global_data, flash, ram, section:NAME, or a metric of "
         "'binheft memory' (default: file)",
@@ -39,10 +35,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from binheft.build.commands import interrupt_on_termination
     from binheft.history.timeline import follow
     from binheft.reports.pages.history import history_page
 
-    settings = settings_of(arguments, heap=arguments.metric in HEAP_METRICS)
-    history = follow(arguments.span, arguments.metric, arguments.builds, settings)
+    interrupt_on_termination()
+    history = follow(
+        arguments.span,
+        arguments.metric,
+        arguments.builds,
+        arguments.config,
+        arguments.runs,
+        arguments.rebuild,
+        progress,
+        partial(progress, transient=True),
+    )
     emit(history_page(history), arguments)
     return 0

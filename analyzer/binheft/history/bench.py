@@ -3,15 +3,18 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from binheft.build.commands import Progress, silent
 from binheft.build.git import Repository
 from binheft.build.project import expanded, program_words, project_environment, read_project
 from binheft.build.revisions import Stage, open_stage, repository_of
-from binheft.config import Config
+from binheft.causes.uses import keep_uses
+from binheft.config import Config, find_config
 from binheft.memory.measure import measure
+from binheft.model.errors import BinheftError
 from binheft.model.history import Revision
-from binheft.model.memory import Measurement, MemoryOptions, Subject
+from binheft.model.memory import MAX_RUNS, Measurement, MemoryOptions, Subject
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,27 @@ class Settings:
     """Hears of each build."""
     detail: Progress = silent
     """Hears of each run."""
+
+
+def settings_for(
+    config: Path | None = None,
+    runs: int | None = None,
+    heap: bool = False,
+    rebuild: bool = False,
+    progress: Progress = silent,
+    detail: Progress = silent,
+) -> Settings:
+    """Without `config`, the nearest. `runs` are of the run command, for each revision."""
+    runs = MemoryOptions().runs if runs is None else runs
+    if not 0 <= runs <= MAX_RUNS:
+        raise BinheftError(f"--runs takes a number from 0 to {MAX_RUNS}")
+    if heap and not runs:
+        raise BinheftError("the heap is counted by running the program, so --runs cannot be 0")
+    found = find_config(config)
+    if found is None:
+        raise BinheftError("no binheft.toml here: its [build] table says how to build a revision")
+    memory = MemoryOptions(runs=runs, heap=heap) if runs else None
+    return Settings(found, memory, rebuild, progress, detail)
 
 
 class Bench:
@@ -44,7 +68,9 @@ class Bench:
 
     def stage(self) -> AbstractContextManager[Stage]:
         settings = self.settings
-        return open_stage(self.repository, self.project, settings.rebuild, settings.progress)
+        return open_stage(
+            self.repository, self.project, settings.rebuild, settings.progress, keep_uses
+        )
 
     def measure(self, stage: Stage, *revisions: Revision) -> list[Measurement]:
         """In interleaved runs, each at the path where it was built."""

@@ -19,7 +19,7 @@ def compare_builds(span: str, query: Query, settings: Settings, causes: bool = T
     memory, notes = None, []
     with bench.stage() as stage:
         old, new = (stage.binaries(revision, bench.runs) for revision in (before, after))
-        uses = read_uses(stage.home / "uses")
+        uses = read_uses(stage.sidecar(after))
         measurements = bench.measure(stage, before, after) if bench.runs else []
     notes += stage.notes
     if reason := next((each.not_run for each in measurements if each.not_run), None):

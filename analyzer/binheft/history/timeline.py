@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from binheft.build.commands import Progress, silent
 from binheft.build.revisions import Stage
 from binheft.causes.find import find_causes
 from binheft.causes.uses import read_uses
-from binheft.history.bench import Bench, Settings
+from binheft.history.bench import Bench, settings_for
 from binheft.ledger.load import Parts, ledger_of, paired_ledgers
-from binheft.ledger.metrics import figure, real_names, require_libraries
+from binheft.ledger.metrics import figure, parse_metric, real_names, require_libraries
 from binheft.memory.verdict import judge
 from binheft.model.causes import Causes
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.history import History, Revision, Step
-from binheft.model.ledger import Lack
-from binheft.model.memory import MEMORY_METRICS, TIME_METRICS, Measurement, Metric
+from binheft.model.ledger import METRICS, Lack
+from binheft.model.memory import HEAP_METRICS, MEMORY_METRICS, TIME_METRICS, Measurement, Metric
 
 
 class _Reading(NamedTuple):
@@ -33,10 +34,21 @@ class _Reading(NamedTuple):
     noise: bool = False
 
 
-def follow(span: str, metric: str, most_builds: int, settings: Settings) -> History:
-    """`most_builds` evenly spaced revisions stand for a longer line; 0 builds them all."""
-    if most_builds < 0 or most_builds == 1:
+def follow(
+    span: str,
+    metric: str,
+    builds: int,
+    config: Path | None = None,
+    runs: int | None = None,
+    rebuild: bool = False,
+    progress: Progress = silent,
+    detail: Progress = silent,
+) -> History:
+    """`builds` evenly spaced revisions stand for a longer line; 0 builds them all."""
+    metric = parse_metric(metric, (*METRICS, "stripped", "flash", "ram", *MEMORY_METRICS))
+    if builds < 0 or builds == 1:
         raise BinheftError("--builds takes a number from 2 up, or 0 for all")
+    settings = settings_for(config, runs, metric in HEAP_METRICS, rebuild, progress, detail)
     measured = metric in MEMORY_METRICS
     bench = Bench(settings if measured else replace(settings, memory=None))
     if measured and settings.memory is None:
@@ -44,7 +56,7 @@ def follow(span: str, metric: str, most_builds: int, settings: Settings) -> Hist
     if measured and not bench.runs:
         raise settings.config.error("[build]", f"'run' is missing, which {metric} needs")
     line = bench.repository.commits(span)
-    count = min(most_builds or len(line), len(line))
+    count = min(builds or len(line), len(line))
     positions = np.linspace(0, len(line) - 1, count).round().astype(int).tolist()
     revisions = [line[position] for position in positions]
     with bench.stage() as stage:
@@ -115,7 +127,9 @@ def _read_each(
                 pair = [last[0], revision] if last else [revision]
                 reading = _measured(bench.measure(stage, *pair), metric)
             else:
-                reading = _weighed(last[1] if last else None, parts, metric, stage.home / "uses")
+                reading = _weighed(
+                    last[1] if last else None, parts, metric, stage.sidecar(revision)
+                )
         except BinheftError as error:
             errors.append(error)
             bench.settings.progress(str(error))

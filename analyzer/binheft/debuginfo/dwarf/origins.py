@@ -6,6 +6,7 @@ import numpy as np
 
 from binheft.debuginfo.dwarf.code import code_ranges
 from binheft.debuginfo.dwarf.link_time import Sources
+from binheft.debuginfo.dwarf.overlays import positions_of
 from binheft.debuginfo.dwarf.scan import RELEASE_EVERY
 from binheft.debuginfo.dwarf.sections import DwarfSections, body_offset
 from binheft.debuginfo.dwarf.tables import DebugBytes
@@ -56,8 +57,8 @@ def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origi
     if image.format == Format.WASM:
         parts.append(_function_bodies(image, code))
     else:
-        parts.append(_code(image, code))
-        parts.append(_data(image.sections, Spans.concat(variables), symbols))
+        parts.append(_code(image, code, symbols, names))
+        parts.append(_data(image.sections, Spans.concat(variables), symbols, names))
         parts.append(_thread_local(image.sections, Spans.concat(thread_local)))
     spans = Spans.concat(parts).first_at_each_start()
     unlocated = without_unit(symbols, spans)
@@ -92,13 +93,14 @@ def _of_class(sections: Sections, positions: Ints, *classes: Class) -> Ints:
     return np.where(wanted, positions, NOWHERE)
 
 
-def _code(image: Image, ranges: Spans) -> Spans:
+def _code(image: Image, ranges: Spans, symbols: Symbols, names: list[str]) -> Spans:
     sections = image.sections
     ranges = ranges.take(ranges.size > 0)
     # Linkers move the ranges of what they drop to address 0 or 1.
     live = ranges.take((ranges.start < 0) | (ranges.start > 1))
     ranges = Spans.concat([live, _code_at_zero(image, ranges, live)])
-    positions = _of_class(sections, sections.at_address(ranges.start), Class.CODE, *_DATA)
+    positions = positions_of(sections, ranges, symbols, names)
+    positions = _of_class(sections, positions, Class.CODE, *_DATA)
     return ranges.placed(positions, sections)
 
 
@@ -127,10 +129,10 @@ def _function_bodies(image: Image, ranges: Spans) -> Spans:
     return Spans(functions.position[rows], functions.size[rows], ranges.owner[found != NOWHERE])
 
 
-def _data(sections: Sections, variables: Spans, symbols: Symbols) -> Spans:
+def _data(sections: Sections, variables: Spans, symbols: Symbols, names: list[str]) -> Spans:
     """Among code, only a symbol can say that an address is a variable's and not a label's."""
     variables = variables.take(variables.start != 0)
-    positions = sections.at_address(variables.start)
+    positions = positions_of(sections, variables, symbols, names)
     objects = symbols.position[~symbols.has(SymbolFlag.FUNCTION) & (symbols.size > 0)]
     is_object = among(positions, objects[sections.in_class(objects, Class.CODE)])
     positions = np.where(is_object, positions, _of_class(sections, positions, *_DATA))

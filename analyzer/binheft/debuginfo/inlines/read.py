@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from binheft.debuginfo.dwarf.overlays import in_overlays
 from binheft.debuginfo.inlines.linking import FIRST_ADDRESS, with_dwarf_alone
 from binheft.debuginfo.inlines.symcache import Chains, UnreadableError, read_chains
 from binheft.debuginfo.inlines.views import written_views
 from binheft.formats.bundle import Bundle
 from binheft.formats.elf.image import ElfImage
-from binheft.model.arrays import Ints, ints
+from binheft.model.arrays import NOWHERE, Ints, ints
 from binheft.model.image import Image
 from binheft.model.platforms import Format
 from binheft.model.ranges import NamedRanges
@@ -36,7 +37,10 @@ def _of_linked(image: Image, dwarf: Image | None, path: Path) -> tuple[Chains, I
     chains = read_chains(file, image.debug_link.identity)
     if image.format == Format.WASM:
         return chains, sections.at_offset(ints(chains.starts))
-    return chains, sections.at_address(ints(chains.starts) + np.int64(base))
+    addresses = ints(chains.starts) + np.int64(base)
+    return chains, np.where(
+        in_overlays(sections, addresses), NOWHERE, sections.at_address(addresses)
+    )
 
 
 def _of_objects(image: Image) -> tuple[Chains, Ints]:

@@ -50,7 +50,7 @@ def cause_remark(cause: Cause) -> str:
         more = f" and {cause.part_count - 1:,} more" * (cause.part_count > 1)
         brought = abbreviated(cause.parts[0].name, _LONGEST_NAME // 2) + more
         if cause.dependency:
-            brought = f"the new dependency {cause.dependency} ({brought})"
+            brought = f"a new dependency, {cause.dependency} ({brought})"
         remarks.append(f"which brings in {brought}")
     return ", ".join(remarks)
 
