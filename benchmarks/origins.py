@@ -52,7 +52,7 @@ def agreement(binary: Path, map_file: Path) -> Agreement:
     pieces = read_map(image, binary, map_file).origins[0]
     names = units.names.texts()
     unit = filled(image.sections.span, NOWHERE)
-    known = np.array([not name.startswith("[") for name in names])[units.codes]
+    known = units.named[units.codes]
     unit[spread(ranges.position[known], ranges.size[known])] = np.repeat(
         units.codes[known], ranges.size[known]
     )

@@ -32,6 +32,7 @@ from binheft.model.arrays import (
 )
 from binheft.model.causes import Cause, CauseKind
 from binheft.model.image import Kind
+from binheft.model.names import Names
 from binheft.model.owners import Role
 
 # Without debug information, so many new symbols in a row are taken for a library's.
@@ -39,6 +40,7 @@ _LIBRARY_RUN = 8
 # A caller that grew this many times as much as most did has had an edit of its own.
 _CALL_SITE_SPREAD = 8
 _MANY_SITES = 10
+_STARTUP_CODE = 4 << 10
 _LEAST_TABLE = 128
 _PACKAGE = re.compile(r"/registry/src/[^/]+/([^/]+)/|/git/checkouts/([^/]+)-\w+/")
 
@@ -167,10 +169,15 @@ class Arrivals:
 
     @cached_property
     def _has_units(self) -> bool:
-        """Debug information or a map covers the project's own code."""
+        """Debug information or a map covers the project's own code, and not its statics alone."""
         change, size = self._change, self._change.after.size
         old = change.was & change.is_function
-        return bool(2 * size[old & change.units.known].sum() > size[old].sum())
+        known, unknown = (
+            size[old & own].sum() for own in (change.units.known, ~change.units.known)
+        )
+        scopes = change.symbols.labels.scopes or Names.blank(len(change))
+        has_globals = (old & change.units.known & (scopes.lengths == 0)).any()
+        return bool(has_globals and unknown <= max(known, _STARTUP_CODE))
 
     @cached_property
     def _is_own_archive(self) -> bool:

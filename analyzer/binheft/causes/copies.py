@@ -43,7 +43,10 @@ class Pieces(NamedTuple):
     weight: Ints
 
     def take(self, rows: Bools) -> Pieces:
-        return Pieces(*(column[rows] for column in self))  # type: ignore[arg-type]
+        return Pieces._make(column[rows] for column in self)
+
+    def followed_by(self, others: Pieces) -> Pieces:
+        return Pieces._make(map(np.concatenate, zip(self, others, strict=True)))
 
 
 class Inlined(NamedTuple):
@@ -65,8 +68,7 @@ def inlined_code(change: Change) -> Inlined:
     frames, renamed = joined_by_name(old_frames, new_frames, "author")
     of_code = filled(len(change.after.ledger.labels["author"].names), NOWHERE)
     of_code[new.author] = frames.after[: len(new.author)]
-    sides = (_by_function(old, frames.before), _by_function(new, frames.after))
-    pieces = Pieces(*map(np.concatenate, zip(*sides, strict=True)))
+    pieces = _by_function(old, frames.before).followed_by(_by_function(new, frames.after))
     of_symbol = _functions_of_symbols(change, frames.grouping)
     host = _hosts(change, pieces, of_symbol, len(frames.grouping))
     pieces = _as_if_still_inlined(change, pieces.take(host[pieces.symbol] >= 0), of_symbol, host)
@@ -153,4 +155,4 @@ def _as_if_still_inlined(change: Change, pieces: Pieces, function_of: Ints, host
     weight = np.abs(change.delta) - sum_by(pieces.symbol, pieces.weight, len(host))
     none = filled(len(guests), NOWHERE)
     own = (change.was[guests], guests, function_of[guests], none, size[guests], weight[guests])
-    return Pieces(*map(np.concatenate, zip(pieces, own, strict=True)))
+    return pieces.followed_by(Pieces(*own))

@@ -20,6 +20,7 @@ from binheft.ledger.metrics import figure, shares, weighed
 from binheft.model.arrays import Bools, Ints, ints, sum_by
 from binheft.model.causes import Cause, CauseKind, Causes
 from binheft.model.ledger import ACCOUNT, Lack, Ledger
+from binheft.model.sections import Class
 from binheft.model.units import format_size
 
 _LOOKED_UP = 10

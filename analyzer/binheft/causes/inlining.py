@@ -129,7 +129,7 @@ class Inlining:
         calling = self._per_function(distinct(copies[copies != NOWHERE]))
         existed = self._per_function(self._before > 0) > 0
         existed[function_of[self._change.was & (function_of != NOWHERE)]] = True
-        return existed & (2 * calling > self._per_function(self._after > 0))
+        return np.greater(2 * calling * existed, self._per_function(self._after > 0))
 
     def _causes(self, functions: Ints) -> list[Cause]:
         changed = np.flatnonzero(self._before != self._after)

@@ -10,7 +10,7 @@ from binheft.files import release
 from binheft.model.arrays import NOWHERE, Bytes, filled, pick
 from binheft.model.image import Image
 from binheft.model.platforms import Architecture, Format
-from binheft.model.sections import STORED_PROGRAM, Class
+from binheft.model.sections import STORED_PROGRAM, Class, SectionFlag
 from binheft.model.symbols import Symbols
 
 _CHUNK = 1 << 24
@@ -63,7 +63,9 @@ def _layout(image: Image) -> dict[tuple[bytes, int, int], int]:
     """The row of each loaded section, by name, address and size."""
     sections = image.sections
     loaded = (
-        (sections.vm_size > 0) & ~sections.name.startswith(b"[") & ~sections.of_class(Class.DEBUG)
+        (sections.vm_size > 0)
+        & ~sections.has(SectionFlag.MADE_UP)
+        & ~sections.of_class(Class.DEBUG)
     )
     return {
         (sections.name.raw(row), int(sections.address[row]), int(sections.vm_size[row])): row

@@ -19,7 +19,8 @@ def in_overlays(sections: Sections, addresses: Ints) -> Bools:
     if (start[1:] >= end[:-1]).all():
         return np.zeros(len(addresses), bool)
     opened, closed = (np.searchsorted(edges, addresses, "right") for edges in (start, end))
-    return np.greater(opened - closed, 1)
+    shared: Bools = opened - closed > 1
+    return shared
 
 
 def positions_of(sections: Sections, spans: Spans, symbols: Symbols, units: list[str]) -> Ints:

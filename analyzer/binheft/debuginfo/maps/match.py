@@ -37,7 +37,7 @@ def place_sections(image: Image, listing: Listing, refusal: str) -> Spans:
         for name, address, size in listing.sections
     ]
     sections = image.sections
-    named = sections.of_class(*_CHECKED) & ~sections.name.startswith(b"[")
+    named = sections.of_class(*_CHECKED) & ~sections.has(SectionFlag.MADE_UP)
     if listing.whole_sections and named.any():
         return _by_name(image, outputs, named, refusal)
     address = ints([output.address for output in outputs])
