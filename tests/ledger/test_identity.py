@@ -161,3 +161,19 @@ def test_a_name_in_brackets_may_be_a_real_one(tmp_path: Path) -> None:
     source = '.section .rodata\n"[string]": .fill 40, 1, 1\n.size "[string]", 40\n'
     path = compiled(tmp_path, "a.o", "as", source, ".s")
     assert sizes(path) == {"[string]": 40}
+
+
+def test_rust_messages_stay_with_their_users_when_rebuilt(tmp_path: Path) -> None:
+    messages = {f"say{n}": f"message number {n} goes on" + " and on" * n for n in range(8)}
+    shared = "words that every one of them has"
+    function = """#[inline(never)] pub fn %s(x: bool) -> &'static str {
+        if x { "%s" } else { "%s" } }"""
+    source = "".join(function % (name, shared, text) for name, text in messages.items())
+    source += f"#[no_mangle] static A: [fn(bool) -> &'static str; 8] = [{','.join(messages)}];"
+    command = "rustc --crate-type=cdylib --crate-name=app -Cmetadata="
+    before, after = (compiled(tmp_path, f"{n}.so", command + n, source, ".rs") for n in "ab")
+    assert changes(before, after) == {}
+    found = sizes(before)
+    extra = sorted(found[f"app::{name}"] - len(text) for name, text in messages.items())
+    assert extra[:6] == [0] * 6
+    assert extra[-1] >= len(shared)

@@ -68,8 +68,8 @@ def paint_functions(layers: Layers, image: Image) -> None:
 def paint_literals(layers: Layers, image: Image, literals: Literals, referrers: Referrers) -> None:
     ends = (literals.position, literals.position + literals.size - 1)
     literals = literals.take(np.maximum(*map(layers.canvas.gap_of, ends)) >= 0)
-    position, size, width = literals.position, literals.size, ints(literals.width)
-    characters = size // width - 1
+    position, size, width = literals.position, literals.size, ints(literals.width).clip(1)
+    characters = size // width - (literals.width > 0)
     first = image.sections.offset_of(position) + (width - 1) * (image.byte_order == ">")
     owner = np.empty(len(position), np.int64)
     for step in distinct(width).tolist():

@@ -9,7 +9,7 @@ from binheft.ledger import anonymous
 from binheft.ledger.demangle import is_rust
 from binheft.ledger.gpu import paint_gpu_code
 from binheft.ledger.layers import Layers
-from binheft.ledger.literals import unowned_literals
+from binheft.ledger.literals import cut_at_uses, unowned_literals
 from binheft.ledger.tables import paint_tables
 from binheft.ledger.users import Referrers, in_order_of_names
 from binheft.model.arrays import (
@@ -63,13 +63,13 @@ def attribute(
     _paint_symbols(layers, image, symbols, sized, symbols.size[sized])
 
     # A sample tells, as a program with any Rust in it has much.
-    if (
-        len(references.source)
-        and is_rust(symbols.name.take(sized[:: 1 + len(sized) // _SAMPLE])).any()
-    ):
+    has_rust = is_rust(symbols.name.take(sized[:: 1 + len(sized) // _SAMPLE])).any()
+    if has_rust and len(references.source):
         references = in_order_of_names(references, symbols.take(sized))
     referrers = Referrers(layers, references)
     literals = unowned_literals(image, layers.canvas, symbols, referrers.targets)
+    if has_rust:
+        literals = cut_at_uses(literals, referrers.targets)
     pieces = _input_sections(debug)
     edges = [symbols.position[placed], pieces.position, pieces.position + pieces.size]
     unsized = chosen[symbols.size[chosen] <= 0]

@@ -4,7 +4,7 @@ import numpy as np
 
 from binheft.formats.literals import Literals, find_literals
 from binheft.ledger.painting import Canvas
-from binheft.model.arrays import Ints, among, factorize, ints, pick
+from binheft.model.arrays import Ints, among, containing, distinct, factorize, ints, pick
 from binheft.model.image import Image
 from binheft.model.names import Names
 from binheft.model.sections import Class
@@ -19,6 +19,16 @@ def unowned_literals(image: Image, canvas: Canvas, symbols: Symbols, targets: In
     in_data = among(image.class_at(canvas.starts), (Class.RODATA, Class.DATA))
     found = _from_their_start(image, find_literals(image, canvas.free(in_data)), targets)
     return _with_named(image, found, symbols)
+
+
+def cut_at_uses(literals: Literals, targets: Ints) -> Literals:
+    """Rust ends no string with a terminator, so what looks like one literal is many."""
+    start, end = literals.position, literals.position + literals.size
+    inside = targets[pick(literals.width, containing(start, end, targets)) == 1]
+    position = distinct(np.append(start, inside))
+    row = containing(start, end, position)
+    stop = np.minimum(end[row], np.append(position[1:], end[-1:]))
+    return Literals(position, stop - position, literals.width[row] * (stop == end[row]))
 
 
 def _from_their_start(image: Image, found: Literals, targets: Ints) -> Literals:
