@@ -42,12 +42,18 @@ def test_what_follows_a_table_is_not_its_users(
     assert max(binheft_json("size", path)["explained"].values()) < 0.05
 
 
-def test_an_export_does_not_own_all_that_follows_it(tmp_path: Path) -> None:
-    source = f".section .rodata\n.globl first\nfirst: .long 1\n{AFTER}"
-    path = compiled(tmp_path, "a.so", "gcc -s -shared -nostdlib", source, ".s")
-    rows = rows_of(path, "symbol", "--only", "rodata")
+@pytest.mark.parametrize(
+    ("flags", "section", "kind"), [("-s", ".rodata", "object"), ("", ".text", "function")]
+)
+def test_a_symbol_of_no_size_does_not_own_all_that_follows_it(
+    tmp_path: Path, flags: str, section: str, kind: str
+) -> None:
+    source = f".section {section}\n.globl first\n.type first, @{kind}\nfirst: .long 1\n{AFTER}"
+    rows = rows_of(
+        compiled(tmp_path, "a.so", f"gcc {flags} -shared -nostdlib", source, ".s"), "symbol"
+    )
     assert rows["first"]["inferred"]
-    assert rows["[unnamed in .rodata]"]["vm"] > 0.7 * BLOB
+    assert rows[f"[unnamed in {section}]"]["vm"] > 0.7 * BLOB
 
 
 def test_the_runtimes_handle_does_not_swallow_a_nameless_variable(tmp_path: Path) -> None:

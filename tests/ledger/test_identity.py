@@ -99,6 +99,28 @@ def test_copies_are_one_row_and_rival_definitions_two(tmp_path: Path, target: st
     assert sizes(tmp_path / "lib.a") == {"shared": 128, "rival (m32.o)": 32, "rival (m96.o)": 96}
 
 
+def test_overlays_at_one_address(tmp_path: Path) -> None:
+    script = """SECTIONS { .text 0x1000 : { *(.text) }
+        OVERLAY 0x20000 : AT(0x4000) {
+            .one { *x/util.o(.rodata) } .two { *y/util.o(.rodata) } } }"""
+    (tmp_path / "overlays.ld").write_text(script)
+    command = "arm-none-eabi-gcc -mcpu=cortex-m3 -mthumb -g -nostdlib"
+
+    def image(name: str, **tables: int) -> Path:
+        objects = utils(tmp_path / name, command, **tables)
+        flags = ["-Toverlays.ld", "-Wl,-e,get_x", "-o", f"{name}.elf"]
+        run(*command.split(), *objects, *flags, cwd=tmp_path)
+        return tmp_path / f"{name}.elf"
+
+    before, after = image("old", x=4096, y=1024), image("new", x=1024, y=4096)
+    assert len({line.split()[0] for line in run("nm", before).splitlines() if "table" in line}) == 1
+    assert sizes(before) == {"table (x/util.c)": 4096, "table (y/util.c)": 1024}
+    units = {Path(unit).parent.name: size for unit, size in sizes(before, "unit").items()}
+    assert units == {"x": 4096, "y": 1024}
+    for view in ("section", "symbol", "unit"):
+        assert sorted(delta for _, delta in changes(before, after, view).values()) == [-3072, 3072]
+
+
 def test_rust_instantiations_are_rows_of_their_own(tmp_path: Path) -> None:
     def build(name: str, *counts: int) -> Path:
         source = """#[inline(never)] fn fill<const N: usize>(x: &mut u64) {

@@ -116,6 +116,8 @@ def test_destructor_variants_are_told_apart(tmp_path: Path) -> None:
         ("n::Box<int>::operator char const*() const", "n", "n::Box<>::operator char const*"),
         ("operator new(unsigned long)", "[global namespace]", None),
         ("vtable for Shape<3>", "Shape", "vtable for Shape<>"),
+        ("typeinfo for bool (*)(n::S)", "[global namespace]", None),
+        ("decltype(auto) n::cast<int>(int)", "n", "n::cast<>"),
         ("guard variable for n::f()::x", "n", None),
         ("f(int)::table", "[global namespace]", None),
         (

@@ -19,7 +19,6 @@ from binheft.model.arrays import (
     among,
     containing,
     distinct,
-    filled,
     ints,
     joined,
     run_starts,
@@ -37,8 +36,8 @@ _VTABLES = (b"_ZTV", b"_ZTT", b"_ZTC", b"??_7", b"??_8")
 _RTTI = (b"_ZTI", b"_ZTS", b"??_R")
 _SAMPLE = 4096
 
-# Where only exports have names, the gap after one may hold any number of other things.
-_LONGEST_EXPORT = 64 << 10
+# The gap after a symbol may hold any number of things that have no name.
+_LONGEST_UNSIZED = 64 << 10
 # The C runtime gives it no size, and it comes just before the first variables of a program.
 _ONE_WORD = (b"__dso_handle",)
 
@@ -140,10 +139,11 @@ def _input_sections(debug: DebugInfo) -> Ranges:
 
 
 def _longest_extents(image: Image, unsized: Symbols, exports_only: bool) -> Ints:
-    longest = filled(len(unsized), image.sections.span)
-    if exports_only:
-        # A function that an unwind table knows has its end from there.
-        longest[~among(unsized.position, image.functions.position)] = _LONGEST_EXPORT
+    """With every name known, a variable ends where the next starts, however far that is."""
+    doubtful = exports_only | (unsized.has(SymbolFlag.FUNCTION) & image.linked)
+    # A function that an unwind table knows has its end from there.
+    doubtful &= ~among(unsized.position, image.functions.position)
+    longest = np.where(doubtful, _LONGEST_UNSIZED, image.sections.span)
     longest[unsized.name.equals(*_ONE_WORD)] = image.pointer_size
     return longest
 

@@ -19,6 +19,7 @@ _MADE_UP = r"(?<=::)`[a-zA-Z][a-zA-Z ]*'"
 _BRACKETS = re.compile(rf"{_OPERATOR}(?: (?=<))?|{_MADE_UP}|->|[<>()`'{{}}]")
 _CLOSERS = {"<": ">", "(": ")", "`": "'", "{": "}"}
 _PARAMETERS = re.compile(r"\(\)(?![ a-z&]*::)")
+_FUNCTION_TYPE = re.compile(r"[\w *&]+ \(")
 _RUST_PATH = re.compile(r"[&*<]*(?:mut |const |dyn )*(\w+(?:::\w+)+)")
 _RUST_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 # In the order in which they depend on each other. Any other crate may depend on them all.
@@ -74,6 +75,7 @@ def scope_of(name: str) -> str:
     qualified = outline(name)
     if about := _ABOUT.match(qualified):
         is_type = about[0].startswith(("vtable", "VTT", "typeinfo", "construction"))
+        is_type &= not _FUNCTION_TYPE.match(name, about.end())
         qualified = qualified[about.end() :] + "::" * is_type
     elif name.endswith("`RTTI Type Descriptor'"):
         qualified += "::"
