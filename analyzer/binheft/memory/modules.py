@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from binheft.formats.binary import open_binary
-from binheft.ledger.analysis import Analysis, analysis_of, by_section
+from binheft.ledger.analysis import Analysis, analysis_of
 from binheft.ledger.layers import Attribution
+from binheft.ledger.sections import by_section
 from binheft.memory.procfs import PAGE
 from binheft.model.arrays import NOWHERE, Ints, ints
 from binheft.model.errors import BinheftError
