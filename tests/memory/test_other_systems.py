@@ -10,6 +10,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from binheft.experiment.run import run_experiment
 from binheft.memory import launch, native
 from binheft.memory import sampled as sampling
 from binheft.memory.native import UnavailableError, load_host
@@ -119,7 +120,7 @@ def test_a_brief_program_is_read_at_its_exit_without_tracing(as_on_macos, behave
     before, after = measured(*(subject(behave, f"dirty {n}") for n in (4, 4100)), runs=5)
     assert growth(before, after, "rss") == pytest.approx(4 * MIB, abs=512 * KIB)
     assert list(after.lower_bounds) == ["peak_rss"]
-    assert "cannot follow a program on another system" in after.notes[0]
+    assert "cannot be followed on another system" in after.notes[0]
 
 
 def test_a_line_that_is_not_flushed_is_seen_while_sampling(as_on_macos, behave):
@@ -151,6 +152,14 @@ def test_a_missed_run_is_repeated_and_never_an_error(as_on_macos, behave, monkey
     assert len(sometimes.metrics["rss"].samples) == 3
     assert (always.metrics, always.output) == ({}, "always\n")
     assert "could not be read" in always.not_run
+
+
+def test_the_included_experiment_runs_with_the_sampler(as_on_macos, tmp_path):
+    variants = run_experiment(tmp_path / "out", toolchain="gcc", runs=5).variants
+    for measurement in (variant.measurement for variant in variants):
+        assert (measurement.not_run, len(measurement.metrics["rss"].samples)) == (None, 5)
+        assert "checksum" in measurement.output.lower()
+        assert "only for Linux" in measurement.no_heap
 
 
 def test_sampling_ends_a_hanging_tree(behave, tmp_path):

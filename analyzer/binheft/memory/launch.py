@@ -159,17 +159,15 @@ def prepare(
         pauses=subject.library is not None,
         pages=options.by is not None,
     )
-    why_sampled = f"binheft cannot follow a program on {_SYSTEM}"
-    if kind is FileType.PE or (kind is FileType.UNKNOWN and _SYSTEM == "Windows"):
-        try:
-            return _for_windows(subject, path, job, scratch, kind)
-        except UnavailableError as error:
-            if _SYSTEM != "Windows" or subject.library is not None:
-                raise
-            why_sampled = str(error)
-    elif (system := _SYSTEM_OF_FORMAT.get(kind, _SYSTEM)) != _SYSTEM:
+    if _SYSTEM == "Windows" and subject.library is None and kind in (FileType.PE, FileType.UNKNOWN):
+        from binheft.memory.windows_debugger import run_debugged
+
+        return Launch(subject, path, _SYSTEM, replace(job, trace=False), run_debugged)
+    if kind is FileType.PE:
+        return _in_windows_host(subject, path, job, scratch)
+    if (system := _SYSTEM_OF_FORMAT.get(kind, _SYSTEM)) != _SYSTEM:
         raise UnavailableError(f"it is for {system}, and this is {_SYSTEM}")
-    elif kind is FileType.ELF and _SYSTEM in _SYSTEM_OF_FORMAT.values():
+    if kind is FileType.ELF and _SYSTEM in _SYSTEM_OF_FORMAT.values():
         raise UnavailableError(f"it is an ELF file, and this is {_SYSTEM}")
     launch = Launch(subject, path, _SYSTEM, job, supervisor.run)
     if subject.library is not None:
@@ -178,10 +176,10 @@ def prepare(
         from binheft.memory.sampled import run_sampled
 
         launch.runner, launch.job = run_sampled, replace(launch.job, trace=False)
-        launch.notes.append(f"Memory was sampled, so a brief peak may be missing: {why_sampled}.")
+        launch.notes.append(f"A program cannot be followed on {_SYSTEM}, so its peak was sampled.")
         # On macOS, a hook for another processor would keep the program from starting.
         with contextlib.suppress(BinheftError):
-            if _SYSTEM != "Windows" and not is_script(path):
+            if not is_script(path):
                 check_runs_here(subject.name, path)
                 _stop_at_exit(launch, os.getpid(), scratch)
     elif not (options.trace and supervisor.can_trace()):
@@ -213,15 +211,15 @@ def _give_host(launch: Launch) -> None:
     launch.job = replace(launch.job, program=program, arguments=arguments)
 
 
-def _for_windows(subject: Subject, path: Path, job: Job, scratch: Path, kind: FileType) -> Launch:
+def _in_windows_host(subject: Subject, path: Path, job: Job, scratch: Path) -> Launch:
     from binheft.memory import windows
 
     if job.at != "exit":
-        raise UnavailableError("a Windows program can be stopped and read only at its exit")
+        raise UnavailableError("a DLL, or a program under wine, can be read only at its end")
     if windows.UNDER_WINE:
         job = replace(job, environment={**windows.WINE_SETTINGS, **job.environment})
     wine = windows.find_wine()
-    architecture = open_binary(path).images[0].architecture if kind is FileType.PE else None
+    architecture = open_binary(path).images[0].architecture
     host = windows.start_host(wine, native.windows_host(architecture), job.environment)
     target = windows.windows_path(path)
     if subject.library is None:

@@ -38,9 +38,8 @@ def heap_probe() -> Path:
     return _compiled("probe", compiler, (*_PRELOADED, unwinder, "-ldl", "-lpthread"), ".so")
 
 
-def windows_host(architecture: str | None) -> Path:
-    """By the first compiler that can build it for this processor, or for this machine's."""
-    architecture = architecture or platform.machine().lower().replace("amd64", "x86_64")
+def windows_host(architecture: str) -> Path:
+    """By the first compiler that can build it for this processor."""
     cpu = {"x86": "i686", "arm64": "aarch64"}.get(architecture, architecture)
     names = [f"{cpu}-w64-mingw32-gcc", *["cl", "clang-cl", "gcc", "clang"] * (os.name == "nt")]
     compilers: list[tuple[str, ...]] = [(found,) for found in map(shutil.which, names) if found]
@@ -48,7 +47,7 @@ def windows_host(architecture: str | None) -> Path:
         compilers.append((*_zig(""), "-target", f"{cpu.replace('i686', 'x86')}-windows-gnu"))
     failures = []
     for compiler in compilers:
-        flags = ("psapi.lib",) if _is_like_cl(compiler) else ("-municode", "-lpsapi")
+        flags = () if _is_like_cl(compiler) else ("-municode",)
         try:
             host = _compiled("windows_host", compiler, flags, ".exe")
             if same_architecture(open_binary(host).images[0].architecture, architecture):
@@ -58,9 +57,7 @@ def windows_host(architecture: str | None) -> Path:
             failures.append(str(error))
     advice = "install mingw-w64" if os.name != "nt" else "use a Developer Command Prompt"
     cause = "".join(f"{failure}; " for failure in failures[:1])
-    raise UnavailableError(
-        f"a compiler for Windows is needed to follow it: {cause}{advice}, or {_INSTALL_ZIG}"
-    )
+    raise UnavailableError(f"a compiler for Windows is needed: {cause}{advice}, or {_INSTALL_ZIG}")
 
 
 def _is_like_cl(compiler: tuple[str, ...]) -> bool:
@@ -108,7 +105,7 @@ def _compiled(
             if done.returncode:
                 lines = (done.stderr + done.stdout).strip().splitlines() or ["no message"]
                 reason = next((line for line in lines if "error" in line), lines[0])
-                program = Path(compiler[0]).name
+                program = "zig" if "ziglang" in compiler else Path(compiler[0]).name
                 raise UnavailableError(f"{program} could not compile {source.name}: {reason}")
             os.replace(built, target)
     except OSError as error:

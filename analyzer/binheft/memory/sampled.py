@@ -1,4 +1,4 @@
-"""Runs on macOS, and on Windows without a compiler: psutil's figures, sampled as it runs."""
+"""Runs on macOS: psutil's figures, sampled as it runs."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.001
 class Piped:
     """A process whose output is drained by threads, since Windows cannot poll a pipe."""
 
-    def __init__(self, job: Job, stdin: int = subprocess.DEVNULL) -> None:
+    def __init__(self, job: Job, stdin: int = subprocess.DEVNULL, flags: int = 0) -> None:
         terminal, stdout = _terminal() if job.line else (None, subprocess.PIPE)
         self.process = subprocess.Popen(
             job.arguments,
@@ -31,6 +31,7 @@ class Piped:
             stderr=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
+            creationflags=flags,
         )
         if terminal:
             os.close(stdout)
@@ -56,7 +57,7 @@ class Piped:
 
     def is_stopped(self) -> bool:
         with contextlib.suppress(psutil.Error):
-            return sys.platform != "win32" and self.root.status() == psutil.STATUS_STOPPED
+            return self.root.status() == psutil.STATUS_STOPPED
         return False
 
     def _has_ended(self) -> bool:
@@ -159,11 +160,7 @@ def _sample(
     def add(process: psutil.Process) -> None:
         with contextlib.suppress(psutil.Error):
             seen.setdefault(process, 0.0)
-            memory = process.memory_info()
-            figures["rss"] += memory.rss
-            if sys.platform == "win32":
-                figures["private"] = figures.get("private", 0) + memory.private
-                run.peak_rss = max(run.peak_rss, memory.peak_wset)
+            figures["rss"] += process.memory_info().rss
             times = process.cpu_times()
             seen[process] = times.user + times.system
 

@@ -1,4 +1,4 @@
-"""Runs of PE files, through windows_host.c: on Windows, or under wine elsewhere."""
+"""Runs through windows_host.c: of DLLs on Windows, and of any PE file under wine elsewhere."""
 
 import platform
 import shutil

@@ -1,23 +1,19 @@
-/* Measures on Windows, or under wine:
+/* Measures a DLL on Windows, and also a program under wine:
 
        windows_host REPORT run COMMAND_LINE
        windows_host REPORT load LIBRARY [FUNCTION]
 
    Each line of REPORT is a word, then seconds, CPU seconds, working set, its peak, private bytes
    and a status. The host ends, with all that it started, when its standard input closes. */
+#define PSAPI_VERSION 2 /* Its functions are then in kernel32. */
 #include <windows.h>
 
 #include <io.h>
 #include <psapi.h>
 #include <stdio.h>
 
-#if defined __x86_64__ || defined _M_X64
-#define INSTRUCTION_POINTER Rip
-#elif defined __i386__ || defined _M_IX86
-#define INSTRUCTION_POINTER Eip
-#endif
-
 enum { MAX_PROCESSES = 1024 };
+enum { HALT = 0xF4 }; /* It faults, and leaves the thread at the instruction. */
 
 static FILE *report;
 static HANDLE job, watching;
@@ -124,30 +120,15 @@ static BYTE *exit_function(void) {
     return (BYTE *)GetProcAddress(GetModuleHandleW(L"ntdll"), "RtlExitUserProcess");
 }
 
-#ifdef INSTRUCTION_POINTER
 static void write_at_exit(DWORD process_id, BYTE instruction) {
+#if defined __x86_64__ || defined __i386__
     for (int at = 0; at < process_count; at++)
         if (process_ids[at] == process_id) {
             WriteProcessMemory(processes[at], exit_function(), &instruction, 1, NULL);
             FlushInstructionCache(processes[at], exit_function(), 1);
         }
-}
-
-static void break_at_exit(DWORD process_id) { write_at_exit(process_id, 0xCC); }
-
-static void resume_exit(const DEBUG_EVENT *event) {
-    write_at_exit(event->dwProcessId, *exit_function());
-    HANDLE thread = OpenThread(THREAD_GET_CONTEXT | THREAD_SET_CONTEXT, FALSE, event->dwThreadId);
-    CONTEXT context = {.ContextFlags = CONTEXT_CONTROL};
-    GetThreadContext(thread, &context);
-    context.INSTRUCTION_POINTER = (DWORD_PTR)exit_function();
-    SetThreadContext(thread, &context);
-    CloseHandle(thread);
-}
-#else
-static void break_at_exit(DWORD process_id) {}
-static void resume_exit(const DEBUG_EVENT *event) {}
 #endif
+}
 
 /* Whether the program would not have seen this exception without a debugger. */
 static BOOL is_for_debugger(DWORD code, DWORD process_id) {
@@ -190,7 +171,7 @@ static void run(wchar_t *command_line) {
                 process_ids[process_count] = event.dwProcessId;
                 greeted[process_count] = FALSE;
                 processes[process_count++] = event.u.CreateProcessInfo.hProcess;
-                break_at_exit(event.dwProcessId);
+                write_at_exit(event.dwProcessId, HALT);
             }
         } else if (event.dwDebugEventCode == LOAD_DLL_DEBUG_EVENT) {
             CloseHandle(event.u.LoadDll.hFile);
@@ -202,7 +183,7 @@ static void run(wchar_t *command_line) {
             }
             if (event.u.Exception.ExceptionRecord.ExceptionAddress == exit_function()) {
                 record("exit", 0);
-                resume_exit(&event);
+                write_at_exit(event.dwProcessId, *exit_function());
             } else if (!event.u.Exception.dwFirstChance ||
                        !is_for_debugger(code, event.dwProcessId)) {
                 verdict = DBG_EXCEPTION_NOT_HANDLED;

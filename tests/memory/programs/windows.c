@@ -1,4 +1,4 @@
-/* windows KIB [crash | hang | break | close | TEXT]: dirties that much memory, then misbehaves or prints. */
+/* windows KIB [crash | hang | break | close | serve | TEXT]: dirties that much memory, then misbehaves or prints. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +11,8 @@ int main(int count, char **words) {
         block[at] = 1;
     if (count > 2 && !strcmp(words[2], "crash"))
         *(volatile int *)8 = 1;
+    if (count > 2 && !strcmp(words[2], "serve") && puts("ready") >= 0 && !fflush(stdout))
+        Sleep(120 * 1000);
     if (count > 2 && !strcmp(words[2], "hang"))
         Sleep(120 * 1000);
     if (count > 2 && !strcmp(words[2], "break"))
