@@ -19,7 +19,7 @@ from binheft.debuginfo.maps.reader import read_map
 from binheft.debuginfo.paths import LINKER, file_name
 from binheft.ledger.analysis import analyse, read_ledger
 from binheft.model.arrays import NOWHERE, Bools, filled, ints, spread
-from binheft.model.names import Names
+from binheft.model.ledger import Labels
 from binheft.model.sections import Class
 
 TOOLCHAINS = (
@@ -89,15 +89,15 @@ def read_only_shares(binary: Path) -> Shares:
     ledger = read_ledger(binary)
     size = ledger.vm * ints(ledger.classes == Class.RODATA)
 
-    def share(view: str, wanted: Callable[[Names], Bools]) -> float:
+    def share(view: str, wanted: Callable[[Labels], Bools]) -> float:
         labels = ledger.labels[view]
-        return int(size[wanted(labels.names)[labels.codes]].sum()) / int(size.sum())
+        return int(size[wanted(labels)[labels.codes]].sum()) / int(size.sum())
 
     return Shares(
         ledger.explained or 0.0,
-        share("symbol", lambda names: ~names.startswith(b"[")),
-        share("unit", lambda names: ~names.startswith(b"[")),
-        share("unit", lambda names: names.equals(LINKER.encode())),
+        share("symbol", lambda labels: labels.named),
+        share("unit", lambda labels: labels.named),
+        share("unit", lambda labels: labels.names.equals(LINKER.encode())),
     )
 
 

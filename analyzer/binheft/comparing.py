@@ -13,7 +13,7 @@ from binheft.model.size import Companions, Needs, Query
 from binheft.sizing import with_configured_regions
 
 # Causes take several times as long as a view. Whoever names a view is waiting for that.
-_TRACED_UP_TO, _TRACED_BESIDE_A_VIEW = 32 << 20, 4 << 20
+_TRACED_UP_TO, _TRACED_BESIDE_A_VIEW, _TRACED_IN_A_REPORT = 32 << 20, 4 << 20, 64 << 20
 _NO_COMPANIONS = Companions()
 
 
@@ -25,10 +25,14 @@ def compare_files(
     companions: tuple[Companions, Companions] = (_NO_COMPANIONS, _NO_COMPANIONS),
     *,
     causes: bool | None = None,
+    is_report: bool = False,
     download: bool = False,
     config: Path | None = None,
 ) -> Compared:
-    """Unless `causes` says, they are found where that is quick. `config` may give regions."""
+    """Unless `causes` says, they are found where that is quick: a report may take longer.
+
+    `config` may give a chip's regions.
+    """
     analyses: list[Analysis] = []
 
     def keep(analysis: Analysis) -> None:
@@ -53,9 +57,10 @@ def compare_files(
     if causes is not None:
         return compared(causes)
     limit = _TRACED_BESIDE_A_VIEW if query.by else _TRACED_UP_TO
+    limit = _TRACED_IN_A_REPORT if is_report else limit
     if query.match or not all(_is_within(path, limit) for path in (before, after)):
         hint = "Add --causes for the edits, flags and dependencies behind the change."
-        return compared(False, (hint,) * (not query.by and not query.match))
+        return compared(False, (hint,) * (not query.match))
     try:
         return compared(True)
     except BinheftError as error:

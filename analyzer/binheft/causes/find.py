@@ -16,6 +16,7 @@ from binheft.causes.rows import book_pools, by_source, by_symbol, named_causes
 from binheft.causes.uses import Uses, new_uses
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.comparison import joined_view
+from binheft.ledger.groupings import labels_of
 from binheft.ledger.metrics import figure, shares, weighed
 from binheft.model.arrays import Bools, Ints, ints, sum_by
 from binheft.model.causes import Cause, CauseKind, Causes
@@ -156,6 +157,9 @@ def _doubts(change: Change, causes: Sequence[Cause], before: Ledger | None) -> l
     if not before or edited < 3:
         return notes
     if not change.after.knows_inlining:
+        # Where there is some that could not be read, the ledger's own note says why.
+        if labels_of(change.after.ledger, "producer").named.any():
+            return notes
         notes.append(
             "Without debug information, a function that grew where it is inlined shows as each of "
             "its callers. Build with -g or /Z7, which changes no code."

@@ -39,8 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--causes",
         action=argparse.BooleanOptionalAction,
-        help="trace the change to the edits, flags and dependencies behind it (default: for HTML, "
-        "for revisions, and for files small enough that it is quick)",
+        help="trace the change to the edits, flags and dependencies behind it (default: for "
+        "revisions, and for files small enough that it is quick)",
     )
     parser.add_argument(
         "--download", action="store_true", help="also compare the deflated size of binaries"
@@ -64,14 +64,14 @@ def run(arguments: argparse.Namespace) -> int:
     }
     for flag in filter(given.get, given):
         raise BinheftError(f"--{flag} is for --revisions; 'binheft memory' runs two files")
-    is_report = chosen_format(arguments) == "html"
     compared = compare_files(
         files[0],
         files[1],
         query,
         views_to_load(arguments),
         (earlier_companions_of(arguments), companions_of(arguments)),
-        causes=True if is_report and arguments.causes is None else arguments.causes,
+        causes=arguments.causes,
+        is_report=chosen_format(arguments) == "html",
         download=arguments.download,
         config=arguments.config,
     )

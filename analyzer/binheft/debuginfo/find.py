@@ -171,7 +171,7 @@ def _add_written(info: DebugInfo, image: Image, found: DebugFile, views: Collect
         info.notes.append(f"{_UNREAD}: {error}.")
         return
     has_code = any(image.sections.in_class(own.position, Class.CODE).any() for own in info.origins)
-    if has_code and not info.views:
+    if not info.views and (has_code or not info.origins):
         info.notes.append(f"{_UNREAD}: the debug information has none, as with -gsplit-dwarf.")
 
 
