@@ -13,6 +13,9 @@ from tests.planted import compiled
 
 THUMB, ARM = "thumbv7a-none-eabihf", "armv7a-none-eabihf"
 ARM64, RISCV, X86_64 = "aarch64-linux-gnu", "riscv32 -march=rv32imac", "x86_64-linux-gnu"
+_QUARTERS = "movz x3, #:abs_g0_nc:variable; movz x4, #1; " + "; ".join(
+    f"movk x3, #:abs_{part}:variable" for part in ("g1_nc", "g2_nc", "g3")
+)
 
 
 def test_signed_fields():
@@ -91,6 +94,8 @@ def _linked(folder, target, body):
         (ARM, "ldr r2, 2f; 1: add r2, pc, r2; 2: .long variable-1b-8", ["variable+0"]),
         (ARM64, "adrp x1, variable; ldr x0, [x1, :lo12:variable+16]", ["variable+16"]),
         (ARM64, "adrp x1, variable; mov x1, x2; add x0, x1, :lo12:variable", []),
+        (ARM64, _QUARTERS, ["variable+0"]),
+        (ARM64, "ldr x0, =variable; .ltorg", ["variable+0"]),
         (ARM64, "bl before; cbz x0, after", ["before+0", "after+0"]),
         (RISCV, "lui a0, %hi(variable); sw a1, %lo(variable+4)(a0)", ["variable+4"]),
         (RISCV, "lui a0, %hi(variable); mv a0, a2; lb a1, %lo(variable)(a0)", []),

@@ -5,14 +5,27 @@ from collections.abc import Iterator
 import numpy as np
 
 from binheft.formats.machines.machine import Hits, Machine, Window, Writes, bits, keep_bits, signed
-from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, Records, among, ints, joined, pick
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Bytes,
+    Ints,
+    Records,
+    among,
+    ints,
+    joined,
+    pick,
+    sum_by,
+)
 from binheft.model.image import Image
 from binheft.model.platforms import Format
+from binheft.model.sections import Class
 
 _ADR, _ADRP = (0x9F000000, 0x10000000), (0x9F000000, 0x90000000)
 _ADD, _ADD_SHIFTED, _SUB = ((0xFFC00000, value) for value in (0x91000000, 0x91400000, 0xD1000000))
 _LOAD_LITERAL, _LOAD_STORE = (0x3B000000, 0x18000000), (0x3B000000, 0x39000000)
 _UNSCALED, _PAIR = (0x3B200000, 0x38000000), (0x3A000000, 0x28000000)
+_MOVZ, _MOVK = (0xFF800000, 0xD2800000), (0xFF800000, 0xF2800000)
 _B_OR_BL = (0x7C000000, 0x14000000)
 # With the lowest bit and the width of the distance: then B.cond, CBZ or CBNZ, TBZ or TBNZ.
 _BRANCHES = (
@@ -33,6 +46,10 @@ class Arm64(Machine):
         pages = _pages(window)
         added, accessed = (registers.completed(pages, form) for form in (_ADD, _LOAD_STORE))
         yield from (added, accessed)
+        if window.image.fixed_address:
+            # The large code model: clang builds an address in quarters, and GCC loads it.
+            yield _built_in_quarters(window)
+            yield _from_pools(window, Hits.concat(accessed, *_nearby(window)))
         if window.image.format == Format.ELF:
             # GCC counts back from an anchor, which may itself lie past the end of the data.
             offset, distance = self.offsets(window)
@@ -119,6 +136,27 @@ def _pages(window: Window) -> Hits:
     """ADRP puts a page in a register, and a later ADD, load or store gives the offset in it."""
     offset, word = window.matching(*_ADRP)
     return Hits(offset, (window.address + offset & ~0xFFF) + (_adr_distance(word) << 12))
+
+
+def _built_in_quarters(window: Window) -> Hits:
+    """A MOVZ and three MOVKs. A mere number has no MOVK for a quarter that is zero."""
+    (first, cleared), (later, kept) = window.matching(*_MOVZ), window.matching(*_MOVK)
+    row = Writes(first, cleared & 31).last_before(later, kept & 31)
+    row, kept = row[row >= 0], kept[row >= 0]
+    address = _quarter(cleared) + sum_by(row, _quarter(kept), len(first))
+    return Hits(first, address).take(np.bincount(row, minlength=len(first)) == 3)
+
+
+def _quarter(word: Ints) -> Ints:
+    return bits(word, 5, 16) << 16 * bits(word, 21, 2)
+
+
+def _from_pools(window: Window, loads: Hits) -> Hits:
+    """The addresses that these instructions find among the code."""
+    image = window.image
+    pool = image.sections.at_address(loads.address)
+    loads = Hits(loads.offset, image.numbers_at(pool, f"{image.byte_order}i8"))
+    return loads.take(image.class_at(pool) == Class.CODE)
 
 
 class _Registers:
