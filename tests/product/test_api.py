@@ -100,7 +100,7 @@ def test_rows_have_their_identity_as_columns(tmp_path: Path) -> None:
         (tmp_path / f"{name}.c").write_text(source)
     run("gcc", "-shared", "-fPIC", "one.c", "two.c", "-o", "lib.so", cwd=tmp_path)
     frame = binheft.size(tmp_path / "lib.so", by="symbol", only="rodata")
-    tables = frame[frame["owner"] == "table"]
+    tables = frame[frame["bare_name"] == "table"]
     assert dict(zip(tables["scope"], tables["vm"], strict=True)) == {"one.c": 100, "two.c": 200}
 
 
