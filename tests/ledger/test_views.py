@@ -118,6 +118,7 @@ def test_destructor_variants_are_told_apart(tmp_path: Path) -> None:
         ("vtable for Shape<3>", "Shape", "vtable for Shape<>"),
         ("typeinfo for bool (*)(n::S)", "[global namespace]", None),
         ("decltype(auto) n::cast<int>(int)", "n", "n::cast<>"),
+        ("int n::get<3>(int)@plt", "n", "n::get<>@plt"),
         ("guard variable for n::f()::x", "n", None),
         ("f(int)::table", "[global namespace]", None),
         (

@@ -3,8 +3,11 @@
 import re
 from typing import NamedTuple
 
+from binheft.ledger.demangle import STUB_SUFFIXES
+
 GLOBAL_NAMESPACE = "[global namespace]"
 
+_STUBS = tuple(suffix.decode() for suffix in STUB_SUFFIXES)
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)|`anonymous namespace'")
 _ANONYMOUS_MARK = "\0"
 _ABOUT = re.compile(
@@ -28,6 +31,13 @@ _RUST_LIBRARY = ("core", "alloc", "std")
 
 def outline(name: str) -> str:
     """The qualified name alone: no type, parameters or template arguments. `ns::Box<>::get`."""
+    if name.endswith(_STUBS):
+        target, at, suffix = name.rpartition("@")
+        return _outline(target) + at + suffix
+    return _outline(name)
+
+
+def _outline(name: str) -> str:
     about = _ABOUT.match(name)
     prefix = about[0] if about else ""
     text = _emptied(_ANONYMOUS.sub(_ANONYMOUS_MARK, name[len(prefix) :]))

@@ -11,7 +11,7 @@ from binheft.formats.machines import machine_of
 from binheft.ledger.anonymous import reach
 from binheft.ledger.layers import Layers
 from binheft.ledger.users import Referrers
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick, stable_order
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, pick, stable_order
 from binheft.model.image import Image, Kind, References
 from binheft.model.names import Names
 from binheft.model.sections import Class
@@ -24,7 +24,7 @@ _USERS_AT_ONCE = 256
 # A jump table's cases lie in the function that uses it.
 _LONGEST_JUMP = 1 << 17
 _CASE, _MOST_CASES = 4, 1 << 16
-_KINDS = {
+_POOLS = {
     Kind.JUMP_TABLE: "[jump tables]",
     Kind.POINTER_TABLE: "[pointer tables]",
     Kind.CONSTANT: "[constants]",
@@ -48,20 +48,17 @@ def paint_tables(
     longest = _longest_guesses(image, size, user)
     known = np.where(holds_pointer, chain_ends(slots.source, position, LONGEST_GUESS) - position, 0)
     for row in np.flatnonzero(is_jump & ~holds_pointer & (size > longest)).tolist():
-        known[row], longest[row] = (
-            _CASE * _count_cases(image, position[row], size[row], user[row]),
-            0,
-        )
+        known[row] = _CASE * _count_cases(image, position[row], size[row], user[row])
+        longest[row] = 0
     size = np.minimum(size, known + longest)
 
-    choice = np.where(is_jump, 0, np.where(holds_pointer, 1, 2))
-    kinds, labels = ints(list(_KINDS)), layers.named(Names.of(_KINDS.values()))
-    layers.paint(position, size, kinds[choice], labels[choice], user, inferred=True)
+    kind = np.select([is_jump, holds_pointer], [Kind.JUMP_TABLE, Kind.POINTER_TABLE], Kind.CONSTANT)
+    pool = np.zeros(len(Kind), np.int64)
+    pool[list(_POOLS)] = layers.named(Names.of(_POOLS.values()))
+    layers.paint(position, size, kind, pool[kind], user, inferred=True)
     if image.linked:
         word = np.full_like(slots.source, image.pointer_size)
-        layers.paint(
-            slots.source, word, Kind.POINTER_TABLE, layers.label(_KINDS[Kind.POINTER_TABLE])
-        )
+        layers.paint(slots.source, word, Kind.POINTER_TABLE, int(pool[Kind.POINTER_TABLE]))
 
 
 def chain_ends(points: Ints, starts: Ints, longest_step: int) -> Ints:
@@ -99,11 +96,8 @@ def _cases(image: Image, entries: Ints, tables: Ints) -> Ints:
 
 
 def _is_case_of(image: Image, user: Ints, target: Ints) -> Bools:
-    sections = image.sections
-    near = (sections.index_of(target) == sections.index_of(user)) & (
-        abs(target - user) < _LONGEST_JUMP
-    )
-    found: Bools = near & (image.class_at(user) == Class.CODE)
+    found: Bools = image.sections.index_of(target) == image.sections.index_of(user)
+    found &= (abs(target - user) < _LONGEST_JUMP) & (image.class_at(user) == Class.CODE)
     return found
 
 
