@@ -154,6 +154,24 @@ def test_class_goes_by_what_the_bytes_are(tmp_path, compiler):
     assert "a message in flash" in binheft("strings", path).stdout
 
 
+def test_tables_that_a_script_gathers_are_in_use(tmp_path):
+    source = """
+        volatile int i; typedef void (*const Entry)(void);
+        extern Entry __commands_start[], __commands_end[];
+        #define COMMAND(name) static void name(void) { i = sizeof #name; } \\
+            __attribute__((used, section(".commands"))) Entry name##_entry = name;
+        COMMAND(one) COMMAND(three) COMMAND(eleven)
+        const char unused[500] = {1};
+        void start(void) { for (Entry *e = __commands_start; e < __commands_end; e++) (*e)(); }
+    """
+    constants = "__rodata_start = .; *(.rodata*) __rodata_end = .;"
+    commands = "__commands_start = .; KEEP(*(.commands)) __commands_end = .;"
+    sections = f".text : {{ *(.text*) }} >FLASH .rodata : {{ {commands} {constants} }} >FLASH {BSS}"
+    path, _ = _linked(tmp_path, CORTEX_M, sections, source)
+    kept = {n: binheft_json("why", path, n)["chain"] for n in ("one", "three", "eleven", "unused")}
+    assert [name for name, chain in kept.items() if not chain] == ["unused"]
+
+
 def test_stripped_static_functions_are_not_taken_for_data(tmp_path):
     worker = "static __attribute__((noinline)) void work(void) {" + "i = i * 3 + 1;" * 50 + "}"
     source = f"{PROGRAM} {worker} void last(void) {{ work(); }}"

@@ -12,7 +12,7 @@ from binheft.formats.elf.headers import Machine, SectionHeaders, Type
 from binheft.formats.elf.loading import Loading, SegmentType
 from binheft.formats.layout import uncovered
 from binheft.formats.scanning import stored_pointers
-from binheft.model.arrays import Bytes, Ints, among, filled, ints
+from binheft.model.arrays import NOWHERE, Bytes, Ints, among, distinct, filled, ints, joined
 from binheft.model.image import Image
 from binheft.model.names import Names
 from binheft.model.regions import Firmware, Placement
@@ -33,6 +33,10 @@ _OPENS = re.compile(
 )
 _CLOSES = re.compile(rb"^_*e(heap|stack)|(heap|stack)_*(?:end|top)|(heap)_*limit|^_+(stack)$")
 _SMALLEST_RESERVATION = 16
+_TABLE_START = re.compile(rb"(?<=_)(?:start|begin)(?=_|$)")
+_WHOLE_SECTION = re.compile(
+    rb"(?:^|_)(?:text|[a-z]{0,2}data|[a-z]?bss|s?ram|rom|flash|image)(?:_|$)"
+)
 
 
 def is_microcontroller(data: Bytes, headers: SectionHeaders) -> bool:
@@ -127,6 +131,23 @@ def vector_tables(image: Image, firmware: Firmware, entry: Ints) -> Ints:
     return np.append(
         image.sections.at_address(first), pointers.source[among(pointers.target, entry)]
     )
+
+
+def gathered_tables(image: Image, marks: Ints) -> Ints:
+    """The entries of tables that a script gathers between two marks, and code walks from one to
+    the other: constructors, commands, drivers. `marks` is as for `reservations`."""
+    symbols = image.symbols
+    rows = np.flatnonzero((marks >= 0) & (symbols.size == 0) & symbols.has(SymbolFlag.GLOBAL))
+    places = dict(zip(symbols.name.take(rows).tolist(), marks[rows].tolist(), strict=True))
+    entries = distinct(np.append(symbols.position, stored_pointers(image).source))
+    entries = entries[~among(image.class_at(entries), (Class.CODE, NOWHERE))]
+    parts = []
+    for name, start in places.items():
+        if (opening := _TABLE_START.search(name)) and not _WHOLE_SECTION.search(name.lower()):
+            before, after = name[: opening.start()], name[opening.end() :]
+            end = max(places.get(before + word + after, start) for word in (b"end", b"stop"))
+            parts.append(entries[slice(*np.searchsorted(entries, (start, end)))])
+    return joined(parts)
 
 
 def reservations(image: Image, marks: Ints) -> Symbols:

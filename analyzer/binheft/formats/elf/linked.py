@@ -13,6 +13,7 @@ from binheft.formats.eh_frame import caught_types
 from binheft.formats.elf import headers as elf
 from binheft.formats.elf import minidebug, relocations
 from binheft.formats.elf.firmware import (
+    gathered_tables,
     reservations,
     vector_tables,
 )
@@ -172,7 +173,8 @@ class LinkedElf(ElfImage):
         addresses = ints([self.loading.file.entry[0], tags.get(Tag.INIT, 0), tags.get(Tag.FINI, 0)])
         called = without_thumb_bit(self, self.sections.at_address(addresses[addresses != 0]))
         if self.firmware:
-            called = np.append(called, vector_tables(self, self.firmware, called[:1]))
+            vectors = vector_tables(self, self.firmware, called[:1])
+            called = np.concatenate([called, vectors, gathered_tables(self, self._table.anchor)])
         called = self.descriptors.followed(called) if self.descriptors else called
         listed = self._listed_in(np.flatnonzero(self.sections.has(SectionFlag.RETAINED)))
         return distinct(np.concatenate([called[called >= 0], listed]))

@@ -178,6 +178,7 @@ def _owns_nothing(name: Names, entries: Entries, linked: bool) -> Bools:
     hidden[rows] |= labels.startswith(b"$") & (entries.is_local & (kind == SymbolType.NONE))[rows]
     if linked:
         hidden[rows] |= labels.startswith(*_EDGES) | labels.equals(*_SHORT_EDGES)
+        hidden[rows] |= labels.endswith(b"_end") & ~entries.is_local[rows]
     return hidden
 
 
