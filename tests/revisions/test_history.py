@@ -112,3 +112,21 @@ def test_the_namespaces_of_a_stripped_revision_are_unknown(repo):
     repo.commit("Only words", {"README": "words"})
     result = binheft_json("history", "HEAD~2..HEAD", "--metric", "namespace:n")
     assert column(result, "value") == [None, 4096, 4096]
+
+
+def test_a_step_is_traced_to_its_edit_also_from_the_cache(repo):
+    library = "static const int table[4000] = {1}; int look_up(int i) { return table[i]; }"
+    user = "int look_up(int); int use(int i) {{ return {}; }}".format
+    command = (
+        "gcc -O1 -g -fPIC -c dep/dep.c use.c && ar rc libdep.a dep.o && "
+        'gcc -shared use.o libdep.a -o "$BINHEFT_BUILD/libdemo.so"'
+    )
+    config = f"[build]\ncommand = '{command}'\nartifacts = '$BINHEFT_BUILD/libdemo.so'\n"
+    repo.commit("Vendor", {"binheft.toml": config, "dep/dep.c": library, "use.c": user("i")})
+    repo.commit("Use it", {"use.c": user("look_up(i) + 1")})
+    for _ in ("built", "cached"):
+        cause = binheft_json("history", "HEAD~1..HEAD", "--metric=vm")["rows"][1]["causes"][0]
+        assert (cause["name"], cause["source"], cause["dependency"]) == ("use", "use.c", "dep/")
+        assert cause["delta"] > 16000
+    causes = binheft_json("compare", "--revisions", "HEAD~1..HEAD")["causes"]
+    assert (causes["rows"][0]["name"], causes["rows"][0]["source"]) == ("use", "use.c")

@@ -20,7 +20,7 @@ from binheft.model.sections import Class
 # clang records `-D NAME` and `-mllvm -x` as two words.
 _FLAG = re.compile(r"(?<!\S)(?:-(?:[DU]|mllvm|Xclang|target-\w+|stack-protector) )?-?\S+")
 _HARMLESS = re.compile(
-    r"-(?:[IWML]|i[a-z]+$|internal-|[coxw]$|main-file-name|f\w*-prefix-map|frandom-seed|f[\w-]*-dir"
+    r"-(?:[IWL]|i[a-z]+$|internal-|[coxw]$|main-file-name|f\w*-prefix-map|frandom-seed|f[\w-]*-dir"
     r"|fdiagnostics|fcolor|fmessage|fltrans|fresolution|pipe$|pedantic|F[dop])|.*[/\\]"
 )
 _VERSION = re.compile(r"\(rustc version ([^ )]+)|^(?:GNU \S+|.*?(clang) version) (\d[\w.]*)")
@@ -61,7 +61,7 @@ def difference(before: str, after: str) -> Setting | None:
 
 def _compiler(producer: str) -> str:
     if not (found := _VERSION.search(producer)):
-        return producer.partition(" -")[0]
+        return producer.replace('"', "").partition(" -")[0]
     return f"rustc {found[1]}" if found[1] else f"{found[2] or 'GCC'} {found[3]}"
 
 

@@ -11,6 +11,8 @@ from binheft.build.project import expanded, program_words, project_environment, 
 from binheft.build.revisions import Stage, open_stage, repository_of
 from binheft.causes.uses import keep_uses
 from binheft.config import Config, find_config
+from binheft.history.paths import from_repository
+from binheft.ledger.load import Parts
 from binheft.memory.measure import measure
 from binheft.model.errors import BinheftError
 from binheft.model.history import Revision
@@ -71,6 +73,9 @@ class Bench:
         return open_stage(
             self.repository, self.project, settings.rebuild, settings.progress, keep_uses
         )
+
+    def binaries(self, stage: Stage, revision: Revision, step: str = "") -> Parts:
+        return from_repository(stage.binaries(revision, self.runs, step), stage.folder)
 
     def measure(self, stage: Stage, *revisions: Revision) -> list[Measurement]:
         """In interleaved runs, each at the path where it was built."""

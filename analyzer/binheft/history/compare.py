@@ -18,7 +18,7 @@ def compare_builds(span: str, query: Query, settings: Settings, causes: bool = T
     before, after = bench.repository.ends(span)
     memory, notes = None, []
     with bench.stage() as stage:
-        old, new = (stage.binaries(revision, bench.runs) for revision in (before, after))
+        old, new = (bench.binaries(stage, revision) for revision in (before, after))
         uses = read_uses(stage.sidecar(after))
         measurements = bench.measure(stage, before, after) if bench.runs else []
     notes += stage.notes

@@ -122,7 +122,7 @@ def _read_each(
     errors: list[BinheftError] = []
     for number, revision in enumerate(revisions, 1):
         try:
-            parts = stage.binaries(revision, bench.runs, f"[{number}/{len(revisions)}] ")
+            parts = bench.binaries(stage, revision, f"[{number}/{len(revisions)}] ")
             if bench.runs:
                 pair = [last[0], revision] if last else [revision]
                 reading = _measured(bench.measure(stage, *pair), metric)
