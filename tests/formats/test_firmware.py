@@ -166,7 +166,7 @@ def test_tables_that_a_script_gathers_are_in_use(tmp_path):
     """
     constants = "__rodata_start = .; *(.rodata*) __rodata_end = .;"
     commands = "__commands_start = .; KEEP(*(.commands)) __commands_end = .;"
-    sections = f".text : {{ *(.text*) }} >FLASH .rodata : {{ {commands} {constants} }} >FLASH {BSS}"
+    sections = f".text : {{ *(.text*) }} >FLASH .rodata : {{ {constants} {commands} }} >FLASH {BSS}"
     path, _ = _linked(tmp_path, CORTEX_M, sections, source)
     kept = {n: binheft_json("why", path, n)["chain"] for n in ("one", "three", "eleven", "unused")}
     assert [name for name, chain in kept.items() if not chain] == ["unused"]
