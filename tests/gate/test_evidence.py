@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.gate.driver import budget, cli, configure, library, report, unknown, with_table
+from tests.packages.fatbins import PTX, ZSTD, embedded, entry, fatbin
 from tests.tools import run
 
 STATIC_FUNCTION = """
@@ -117,6 +118,25 @@ def test_a_string_is_found_in_a_windows_resource():
         a_rc='STRINGTABLE { 1, "INTERNAL build" }',
     )
     assert status("a.dll", "--forbid=string=INTERNAL") == 1
+
+
+def test_a_string_in_gpu_code_is_found_or_unknown():
+    source = b"// INTERNAL build\n" * 99
+    embedded("plain.so", fatbin(entry(PTX, 90, source)))
+    embedded("small.so", fatbin(entry(PTX, 90, source, ZSTD)))
+    assert status("plain.so", "--forbid=string=INTERNAL") == 1
+    assert status("plain.so", "--forbid=string=EXTERNAL") == 0
+    assert "compressed GPU code" in unknown("small.so", "--forbid=string=EXTERNAL")
+
+
+@pytest.mark.parametrize("flags", ["-flto", "-flto -g"])
+def test_a_library_that_link_time_optimisation_dissolved_is_unknown(flags):
+    link = "gcc $F -fPIC -c z.c; gcc-ar rc z.a z.o; gcc $F -shared -fPIC a.c z.a -Wl,-Map=m -o out"
+    table = "const char big[50000] = {1}; int z(int i) { return big[i]; }"
+    build(link, z_c=table, a_c="int z(int); int api(int i) { return z(i); }")
+    cli("snapshot", "out", "--map=m", "--output=old.binheft")
+    build(f"F='{flags}'; {link}")
+    assert "link time" in unknown("out", "--map=m", "--baseline=old.binheft", "--max=library:z.a=9")
 
 
 def test_constants_in_a_code_section_are_counted_or_unknown():

@@ -10,6 +10,7 @@ from binheft.build.commands import Progress, silent
 from binheft.gate.amounts import resolved
 from binheft.gate.bans import check_ban
 from binheft.gate.baseline import Baseline, differences
+from binheft.gate.evidence import require_absence
 from binheft.gate.explain import Explainer
 from binheft.gate.figures import capacity, earlier_figure, figure, regions_of, require_name
 from binheft.gate.running import Runnable, Runner, name_of
@@ -225,6 +226,8 @@ class Gate:
         if self.rules.baseline and isinstance(self.baseline, Baseline):
             known += [*earlier, *filter(None, map(self.baseline.pairs.get, known))]
         require_name(budget.metric, known)
+        for target in targets if not now.high else ():
+            require_absence(target, budget.metric)
         check = judged(budget, name, now, before, self._capacity(budget, targets))
         if not check.broken and (reason := self.runner.doubt(subjects[0], budget.metric)):
             raise BinheftError(f"{budget.metric} of {name} may be higher than was seen: {reason}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from binheft.debuginfo.paths import LINK_TIME_UNIT
 from binheft.gate.targets import Target
 from binheft.ledger.metrics import require_libraries
 from binheft.model.errors import BinheftError
@@ -33,6 +34,12 @@ def _data_apart(binary: Target) -> str | None:
     may_share = ledger.firmware or ledger.format == Format.WASM
     if may_share and Lack.SYMBOLS in ledger.lacks and not ledger.totals()["rodata"]:
         return "is stripped, and keeps no constants apart; measure it before stripping"
+    return None
+
+
+def _plain_gpu_code(binary: Target) -> str | None:
+    if any(code.unpacked > code.stored for code in binary.ledger.delivery.gpu):
+        return "has compressed GPU code, which hides its text; build it with --no-compress"
     return None
 
 
@@ -70,7 +77,8 @@ NEEDS: dict[str, tuple[Evidence, ...]] = {
     "static_initializers": (*_CONTENTS, _initializers),
     "doc_strings": (*_CONTENTS, _SECTIONS),
     "symbol": (*_CONTENTS, _NAMES, _LOCAL_NAMES),
-    **dict.fromkeys(("import", "export", "string"), _CONTENTS),
+    **dict.fromkeys(("import", "export"), _CONTENTS),
+    "string": (*_CONTENTS, _plain_gpu_code),
     "alignment_below": (),
 }
 """By metric, less its name, or by what is forbidden. All but `download` need every file too."""
@@ -80,6 +88,17 @@ def require_evidence(target: Target, kind: str) -> None:
     """Refuse where the truth could be worse than what was seen."""
     if reason := next(_lacking(target, kind.partition(":")[0]), None):
         raise BinheftError(reason)
+
+
+def require_absence(target: Target, metric: str) -> None:
+    """A figure of 0 must not mean that the bytes have gone under another name."""
+    for binary in target.members if metric.startswith("library:") else ():
+        labels = (binary.ledger.labels[view] for view in ("library", "unit"))
+        if any(own.names.take(own.used()).equals(LINK_TIME_UNIT.encode()).any() for own in labels):
+            raise BinheftError(
+                f"{binary.name} was optimised at link time, which hides the library that its code "
+                "is from; budget a namespace, or a build without -flto"
+            )
 
 
 def doubtful_files(package: Target) -> dict[str, str]:

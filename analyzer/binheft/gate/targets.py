@@ -56,11 +56,14 @@ class Target:
     def ledger(self) -> Ledger:
         return ledger_of(parts_of(self.name, [self.artifact]))
 
-    @cached_property
+    @property
     def members(self) -> list["Target"]:
         """Each binary of a package on its own; for a binary, itself."""
-        if not self.is_package:
-            return [self]
+        # Held by itself, it would keep its file mapped, and so locked on Windows.
+        return self._contents if self.is_package else [self]
+
+    @cached_property
+    def _contents(self) -> list["Target"]:
         folder = self.file if self.file and self.file.is_dir() else None
         return [
             Target(
