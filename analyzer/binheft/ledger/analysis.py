@@ -34,6 +34,7 @@ from binheft.model.image import Image, Kind, References
 from binheft.model.ledger import Aliases, Lack, Ledger
 from binheft.model.names import Names
 from binheft.model.owners import Owner
+from binheft.model.platforms import Format
 from binheft.model.ranges import NamedRanges
 from binheft.model.sections import Class
 from binheft.model.size import (
@@ -192,7 +193,8 @@ class Analysis:
         own = ["exports" if image.stripped else "symbol table"] * has_names + self._recovered()
         if self.lacks_symbols:
             known = len(image.symbols) + sum(len(found.symbols) for found in image.recovered)
-            own += ["unwind tables"] * bool(len(image.functions.position))
+            boundaries = "code section" if image.format == Format.WASM else "unwind tables"
+            own += [boundaries] * bool(len(image.functions.position))
             own += ["RTTI"] * (len(self.symbols) > known)
         return (*own, *self.debug.sources)
 
