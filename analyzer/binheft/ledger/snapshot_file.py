@@ -34,7 +34,7 @@ Value = TypeVar("Value")
 
 class ColumnWriter:
     def __init__(self) -> None:
-        self._parts: list[bytes] = []
+        self._parts: list[Bytes] = []
         self._size = 0
         self._integers = 0
 
@@ -44,10 +44,11 @@ class ColumnWriter:
         width = max(1, (int(values.max(initial=0)).bit_length() + 7) // 8)
         room = 1 << (width - 1).bit_length()
         planes = values.astype(f"<u{room}").view(np.uint8).reshape(-1, room)[:, :width].T
-        return {"offset": self._append(planes.tobytes()), "count": len(values), "width": width}
+        return {"offset": self._append(planes.ravel()), "count": len(values), "width": width}
 
     def names(self, names: Names) -> Json:
-        offset = self._append(names.packed().blob.tobytes())
+        is_packed = np.array_equal(names.starts, offsets_of(names.lengths))
+        offset = self._append((names if is_packed else names.packed()).blob[: names.lengths.sum()])
         return {"offset": offset, "lengths": self.integers(names.lengths)}
 
     def finish(self, index: Json) -> bytes:
@@ -56,11 +57,13 @@ class ColumnWriter:
         text = json.dumps(index, sort_keys=True, separators=(",", ":")).encode()
         _check_limits(len(text), self._size, self._integers)
         compressor = zstandard.ZstdCompressor(level=_LEVEL, write_checksum=True)
-        frame = compressor.compress(b"".join([text, *self._parts]))
-        return _HEADER.pack(MAGIC, VERSION, len(text), self._size, self._integers) + frame
+        frame = compressor.compressobj(len(text) + self._size)
+        pieces = [frame.compress(part) for part in (text, *(own.data for own in self._parts))]
+        header = _HEADER.pack(MAGIC, VERSION, len(text), self._size, self._integers)
+        return b"".join([header, *pieces, frame.flush()])
 
-    def _append(self, data: bytes) -> int:
-        self._parts.append(data)
+    def _append(self, data: Bytes) -> int:
+        self._parts.append(np.ascontiguousarray(data))
         self._size += len(data)
         return self._size - len(data)
 

@@ -37,11 +37,11 @@ from binheft.reports.pages.delivery import (
     has_files,
     regions_part,
 )
+from binheft.reports.pages.identity import IDENTITY, identity_cells
 from binheft.reports.pages.size_headline import chip_sums, size_headline
 
 _CHARTED_ROWS, _CARDS = 8, 6
 _TITLES = DELIVERY_TITLES | METRIC_TITLES
-_IDENTITY = ("mangled", "scope", "archive_member")
 _KERNEL_NOTE = "In compressed GPU code, each kernel gets a share by its unpacked size."
 _REGIONS_NOTE = (
     "The image does not record how large the chip's memories are. GNU ld's map (--map) or "
@@ -115,7 +115,7 @@ def _fields(result: SizeResult) -> list[str]:
         *("file", "vm", "inferred"),
         *["count"] * (views[-1] == "family"),
         *("flash", "ram") * bool(result.firmware),
-        *_IDENTITY * (views[-1] in FUNCTION_LABELS),
+        *IDENTITY * (views[-1] in FUNCTION_LABELS),
     ]
 
 
@@ -131,16 +131,11 @@ def _size_records(result: SizeResult) -> list[dict[str, Cell]]:
             "inferred": row.inferred,
             **({"count": row.count} if counted else {}),
             **(row.chip._asdict() if row.chip else {}),
-            **(_identity(row) if of_symbols else {}),
+            **(identity_cells(row.owner) if of_symbols else {}),
         }
         for above, row in walk(result.rows)
         if not row.children
     ]
-
-
-def _identity(row: SizeRow) -> dict[str, str]:
-    owner = row.owner
-    return {"mangled": owner.symbol, "scope": owner.scope, "archive_member": owner.member}
 
 
 def _totals_table(totals: dict[str, int]) -> Table:
@@ -214,7 +209,9 @@ def _row_json(row: SizeRow) -> dict[str, Any]:
     if row.chip:
         entry |= row.chip._asdict()
     # Only what the name does not say already.
-    entry |= {key: text for key, text in _identity(row).items() if text and text != row.name}
+    entry |= {
+        key: text for key, text in identity_cells(row.owner).items() if text and text != row.name
+    }
     if row.inferred:
         entry["inferred"] = True
     if row.count is not None:
