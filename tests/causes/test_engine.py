@@ -208,3 +208,30 @@ def test_folded_rows_still_add_up(tmp_path):
     assert [row.name for row in rows[:2]] == ["t519", "t518"]
     assert sum(row.delta for row in rows) == causes.delta
     assert sum(row.count for row in rows if row.kind is CauseKind.OTHERS) >= 515
+
+
+def test_a_table_in_a_new_file_is_named_with_that_file(tmp_path):
+    user = "extern const char big[]; int get(int i) {{ return {}; }}".format
+    edited = {"a.c": user("big[i]"), "tables.c": "const char big[50000] = {1};"}
+    main = edit(tmp_path, {"a.c": user("i")}, edited).main
+    assert (main.name, file_of(main), main.dependency) == ("big", "tables.c", "")
+
+
+@pytest.mark.parametrize("debug", ["-g", "-g0"])
+def test_a_new_file_of_the_project_is_no_dependency(tmp_path, debug):
+    causes = edit(tmp_path, {"a.c": "int a(void) { return 1; }"}, LOOPS, (*GCC, debug))
+    assert causes.main.name.startswith("api")
+    assert not any(row.dependency or row.kind is CauseKind.DEPENDENCY for row in causes.rows)
+
+
+def test_a_new_function_answers_for_the_library_that_it_calls(tmp_path, archive):
+    edited = {"new.c": "int first(int); int fresh(int x) { return first(x) * 9; }"}
+    main = edit(tmp_path, {"a.c": "int a(void) { return 1; }"}, edited, (*GCC, archive)).main
+    assert (main.name, main.dependency) == ("fresh", "the library of first")
+
+
+def test_a_runtime_that_is_now_linked_statically_is_named(tmp_path):
+    sources = {"api.cpp": api(5, "if (x == {i}) throw y; return *new int(y);")}
+    causes = edit(tmp_path, sources, {}, GXX, ("-static-libstdc++",), metric="code")
+    assert causes.main.kind is CauseKind.DEPENDENCY and "libstdc++.so.6" in causes.main.name
+    assert causes.main.delta > 0.9 * causes.delta

@@ -9,6 +9,7 @@ import numpy as np
 from binheft.causes.files import source_name
 from binheft.debuginfo.paths import is_third_party
 from binheft.ledger.comparison import JoinedView, joined_view
+from binheft.ledger.demangle import display_name
 from binheft.ledger.groupings import labels_of
 from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.ledger.renames import find_renames
@@ -62,6 +63,14 @@ def third_party(files: Labels) -> Bools:
     found, used = np.zeros(len(files.names), bool), files.used()
     found[used] = [is_third_party(path) for path in files.names.take(used).texts()]
     return found
+
+
+def _is_template(mangled: bytes) -> bool:
+    if mangled.startswith(b"?"):
+        return b"?$" in mangled.partition(b"@@")[0]
+    # Only a template's name says its return type, so what comes before the parameters is enough.
+    text = display_name(mangled) if b"I" in mangled else ""
+    return "<" in text.replace("(anonymous", "").partition("(")[0]
 
 
 class Places:
@@ -150,6 +159,15 @@ class Change:
     def is_third_party(self) -> Bools:
         found = np.array([is_third_party(path) for path in self.sources.names], bool)
         return found[self.sources.code]
+
+    def is_instance(self, symbols: Ints) -> Bools:
+        """Whether the compiler made each from a template or a class, and no one wrote it."""
+        names = self.symbols.labels.names.take(symbols)
+        found = self.is_third_party[symbols] | among(self.kinds[symbols], (Kind.VTABLE, Kind.RTTI))
+        found |= names.startswith(b"_ZSt", b"_ZNSt", b"_ZNKSt")
+        rows = np.flatnonzero(~found & names.startswith(b"_Z", b"?", b"_R"))
+        found[rows] = [_is_template(name) for name in names.take(rows).tolist()]
+        return found
 
     def loaded_libraries(self) -> tuple[list[str], list[str]]:
         """The shared libraries that it no longer loads, and those that it has begun to."""

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from binheft.causes.arrivals import Arrivals
+from binheft.causes.arrivals import book_arrivals, book_arrivals_without_references
 from binheft.causes.books import Books
 from binheft.causes.change import Change
 from binheft.causes.files import defining_objects
@@ -117,9 +117,9 @@ def _trace(
             inlining.hosts(),
         )
     if references:
-        Arrivals(change, books).book(referrers, references.referred)
+        book_arrivals(change, books, referrers, references.referred)
     elif has_new:
-        Arrivals(change, books).book_without_references()
+        book_arrivals_without_references(change, books)
     book_settings(change, books, hosts)
 
 

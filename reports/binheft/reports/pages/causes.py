@@ -46,12 +46,14 @@ def cause_remark(cause: Cause) -> str:
         remarks.append(f"in {cause.count:,} instances")
     if cause.callers:
         remarks.append(f"with the calls to it in {counted(cause.callers, 'function')}")
-    if cause.parts and cause.kind in (CauseKind.SYMBOL, CauseKind.INLINED, CauseKind.RENAMED):
-        more = f" and {cause.part_count - 1:,} more" * (cause.part_count > 1)
-        brought = abbreviated(cause.parts[0].name, _LONGEST_NAME // 2) + more
-        if cause.dependency:
-            brought = f"a new dependency, {cause.dependency} ({brought})"
-        remarks.append(f"which brings in {brought}")
+    listed = abbreviated(cause.parts[0].name, _LONGEST_NAME // 2) if cause.parts else ""
+    listed += f" and {cause.part_count - 1:,} more" * (cause.part_count > 1)
+    if cause.dependency:
+        remarks.append(f"which brings in a new dependency, {cause.dependency} ({listed})")
+    elif cause.parts and cause.kind in (CauseKind.SYMBOL, CauseKind.INLINED, CauseKind.RENAMED):
+        remarks.append(f"which brings in {listed}")
+    elif cause.parts and cause.kind in (CauseKind.DEPENDENCY, CauseKind.INSTANCES):
+        remarks.append(f"with {listed}")
     return ", ".join(remarks)
 
 

@@ -41,12 +41,13 @@ from binheft.reports.pages.causes import (
     sources_table,
 )
 from binheft.reports.pages.delivery import DELIVERY_TITLES, changes_headline, changes_part
+from binheft.reports.pages.identity import IDENTITY, identity_cells
 from binheft.reports.text import abbreviated, format_figure
 
 _TITLES = DELIVERY_TITLES | METRIC_TITLES
 _SELECTABLE = (*CLASSES, "global_data")
 _SIDES = ("before", "after", "delta")
-_IDENTITY = ("mangled", "scope", "archive_member", "renamed_from", "renamed_to")
+_IDENTITY = (*IDENTITY, "renamed_from", "renamed_to")
 _CHANGE_COLUMNS = [
     Column("Before", "bytes"),
     Column("After", "bytes"),
@@ -224,8 +225,8 @@ def _figures(row: ChangeRow) -> dict[str, dict[str, int]]:
 
 
 def _identity(row: ChangeRow) -> dict[str, str]:
-    values = (row.owner.symbol, row.owner.scope, row.owner.member, row.renamed_from, row.renamed_to)
-    return dict(zip(_IDENTITY, values, strict=True))
+    renames = {"renamed_from": row.renamed_from, "renamed_to": row.renamed_to}
+    return identity_cells(row.owner) | renames
 
 
 def _fields(comparison: Comparison) -> list[str]:
