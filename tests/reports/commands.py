@@ -1,7 +1,11 @@
 """A small project, and a line for each kind of report on it, with its part of the schema."""
 
+import zipfile
+from contextlib import chdir
 from pathlib import Path
 
+from tests.packages import fatbins
+from tests.packages.packing import noise
 from tests.tools import run
 
 PROGRAM = """
@@ -28,6 +32,11 @@ name = "plain"
 name = "small"
 cflags = "-Os"
 """
+FIRMWARE = "const char table[SIZE] = {1}; int count = 1; int start(void) { return table[count++]; }"
+LINKER_SCRIPT = """
+MEMORY { FLASH : ORIGIN = 0x8000000, LENGTH = 128K  RAM : ORIGIN = 0x20000000, LENGTH = 20K }
+SECTIONS { .text : { *(.text*) *(.rodata*) } >FLASH  .data : { *(.data*) } >RAM AT>FLASH }
+"""
 CASES = {
     "size new --by section,symbol --top 2": "size",
     "size new --by family": "size",
@@ -45,7 +54,18 @@ CASES = {
     "why new unused": "why",
     "memory --runs 1 --heap --by section --top 1 --load lib.so --call work": "memory",
     "memory --runs 1 --heap --by module --before ./old --after ./new": "memory_comparison",
+    "used --module new --by symbol --top 2 -- ./new": "used",
+    "used --load lib.so --call work --module lib.so --order-file order.txt": "used",
     "experiment --runs 2": "experiment",
+    "shrink --builds 4 --out shrunk": "shrink",
+    "size new.whl": "size",
+    "size gpu.o --by gpu,symbol": "size",
+    "size new.elf --map new.map": "size",
+    "compare old.whl new.whl": "compare",
+    "compare old.elf new.elf --map old.map --map new.map --by symbol": "compare",
+    "savings new.whl": "savings",
+    "strings new.whl": "strings",
+    "gate new.elf --map new.map --max region:FLASH=10%": "gate",
     "snapshot old --output other.binheft": "snapshot",
     "history HEAD~..HEAD --metric rodata": "history",
     "gate new --baseline old --max-growth rodata=1k --warn file=1k --forbid symbol=table": "gate",
@@ -56,6 +76,11 @@ CASES = {
 def make_project(folder: Path) -> Path:
     (folder / "fresh").mkdir()
     (folder / "binheft.toml").write_text(CONFIG)
+    (folder / "chip.ld").write_text(LINKER_SCRIPT)
+    with chdir(folder):
+        kernels = fatbins.cubin(add=900, multiply=300)
+        code = fatbins.fatbin(*(fatbins.entry(2, number, kernels) for number in (80, 90)))
+        fatbins.embedded("gpu.o", code, "gcc -c")
     identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
     run("git", "init", cwd=folder)
     for name, size in (("old", 4096), ("new", 65536)):
@@ -63,6 +88,13 @@ def make_project(folder: Path) -> Path:
         run("git", "add", "app.c", cwd=folder)
         run("git", *identity, "commit", "--no-gpg-sign", "-m", name, cwd=folder)
         run("gcc", "-g", "-Wl,--emit-relocs", "app.c", "-o", name, cwd=folder)
+        with zipfile.ZipFile(folder / f"{name}.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+            wheel.write(folder / name, "tool/app")
+            for copy in ("tool/weights.bin", "tool/copy.bin"):
+                wheel.writestr(copy, noise(size))
+        arm = ("arm-none-eabi-gcc", "-mcpu=cortex-m3", "-nostdlib", "-Tchip.ld", "-e", "start")
+        linked = (f"-DSIZE={size}", f"-Wl,-Map={name}.map", "-o", f"{name}.elf")
+        run(*arm, *linked, "-xc", "-", stdin=FIRMWARE, cwd=folder)
     run("gcc", "-shared", "-fPIC", "app.c", "-o", "lib.so", cwd=folder)
     run("gcc", "-c", "app.c", cwd=folder)
     run("ar", "rc", "lib.a", "app.o", cwd=folder)

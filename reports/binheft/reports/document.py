@@ -173,7 +173,7 @@ class Leaves:
     approximate: Bools | None = None
     """The leaves whose size is inferred."""
     states: Level | None = None
-    """Colours each tile by its share in each state: the first vivid, the second warm, then grey."""
+    """Colours each tile by its share in each state: green, orange, grey, then purple."""
 
 
 @frozen

@@ -15,6 +15,7 @@ from binheft.reports.document import FlameGraph, Leaves, Row, Table
 from binheft.reports.text import TEXT_UNITS, cell_text, cell_unit, direction, printable
 
 PAGE_ROWS = 50
+_PAGE_ROWS_OF_A_WHOLE = 20
 
 
 class TableRows(NamedTuple):
@@ -27,8 +28,9 @@ class TableRows(NamedTuple):
 
 
 def table_rows(table: Table) -> TableRows:
+    page_rows = PAGE_ROWS
     if table.whole:
-        table = replace(table, rows=table.whole())
+        table, page_rows = replace(table, rows=table.whole()), _PAGE_ROWS_OF_A_WHOLE
     bar = _bar_column(table)
     sizes = (row.cells[bar] for row in table.rows if bar is not None and not row.total)
     longest = max((abs(size) for size in sizes if isinstance(size, int | float)), default=0)
@@ -38,8 +40,8 @@ def table_rows(table: Table) -> TableRows:
         (row.depth, row.total, row.folded, row.cells, html)
         for row, html in zip(table.rows, rows, strict=True)
     ]
-    first_page = Markup("\n".join(rows[:PAGE_ROWS]))
-    return TableRows(first_page, len(rows), PAGE_ROWS, bar, _packed_json(model))
+    first_page = Markup("\n".join(rows[:page_rows]))
+    return TableRows(first_page, len(rows), page_rows, bar, _packed_json(model))
 
 
 def _bar_column(table: Table) -> int | None:

@@ -4,7 +4,7 @@ const EXPLORER_PAGE_ROWS = 15;
 const SMALLEST_TILE = 120; // square pixels; smaller ones are gathered into one
 const MOST_TILES = 400; // in one box
 const TITLE_HEIGHT = 24;
-const STATE_COLOURS = ["down-fill", "series-1", "earlier"];
+const STATE_COLOURS = ["down-fill", "series-1", "earlier", "series-3"];
 
 async function explore(panel) {
   const { count, levels, measures, approximate, states } = await readLeaves(panel);
@@ -58,7 +58,7 @@ async function explore(panel) {
 
   // Only a leaf is marked: what is inferred is where it ends, which a section's sum does not mind.
   const markOf = (node) => (node.depth > last && node.leaves.some((leaf) => approximate[leaf]) ? "~" : "");
-  const stateColour = (state) => `color-mix(in oklab, var(--${STATE_COLOURS[Math.min(state, 2)]}) 62%, var(--card))`;
+  const stateColour = (state) => `color-mix(in oklab, var(--${STATE_COLOURS[state % STATE_COLOURS.length]}) 62%, var(--card))`;
 
   function stateSizes(node) {
     const sizes = states.names.map(() => 0);
@@ -78,7 +78,7 @@ async function explore(panel) {
 
   function summary(node) {
     if (states) {
-      const parts = stateSizes(node).map((size, state) => size && `${formatSize(size)} ${states.names[state]}`);
+      const parts = stateSizes(node).map((size, state) => size && `${formatSize(size)} ${states.names[state].toLowerCase()}`);
       return [figures(node), ...parts.filter(Boolean)].join(" · ");
     }
     if (!compared) return `${figures(node)} · ${counted(node.after)} bytes`;

@@ -44,8 +44,10 @@ function fit(table) {
   for (const name of names) name.textContent = name.dataset.whole ??= name.textContent;
   table.classList.remove("stacked");
   const { clientWidth, scrollWidth } = table.parentNode;
-  table.classList.toggle("stacked", scrollWidth > clientWidth || (clientWidth < 480 && titles.length > 2));
-  const cut = names.filter((name) => name.scrollHeight > name.clientHeight + 1);
+  const isCut = (name) => name.scrollHeight > name.clientHeight + 1;
+  const crowded = clientWidth < 480 && titles.length > (names.some(isCut) ? 2 : 4);
+  table.classList.toggle("stacked", scrollWidth > clientWidth || crowded);
+  const cut = names.filter(isCut);
   const width = Math.min(...cut.map((name) => name.clientWidth));
   const labels = toldApart(cut.map((name) => name.dataset.whole), Math.floor(width / CHARACTER_WIDTH - 1) * NAME_LINES);
   cut.forEach((name, index) => {
