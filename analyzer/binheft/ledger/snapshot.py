@@ -25,7 +25,7 @@ from binheft.model.snapshot import Artifact, Binary, Interval, Inventory, Snapsh
 
 # The other fields of each are plain records.
 _OF_ARTIFACT = ("binaries", "memory")
-_OF_INVENTORY = ("exports", "imports", "initializers", "strings", "fragments")
+_OF_INVENTORY = ("exports", "imports", "initializers", "strings", "fragments", "marks")
 
 
 def write_snapshot(snapshot: Snapshot, path: Path) -> int:
@@ -108,6 +108,7 @@ def _write_inventory(inventory: Inventory, columns: ColumnWriter) -> Json:
     return write_fields(inventory, besides=_OF_INVENTORY) | {
         "exports": columns.names(inventory.exports),
         "imports": columns.names(inventory.imports),
+        "marks": columns.names(inventory.marks),
         "initializers": None if initializers is None else columns.names(initializers),
         "strings": _write_strings(inventory.strings, columns),
         "fragments": _write_strings(inventory.fragments, columns),
@@ -115,13 +116,14 @@ def _write_inventory(inventory: Inventory, columns: ColumnWriter) -> Json:
 
 
 def _read_inventory(record: Json, columns: ColumnReader) -> Inventory:
-    initializers = optional(record, "initializers", dict)
+    initializers, marks = optional(record, "initializers", dict), optional(record, "marks", dict)
     return Inventory(
         exports=columns.names(field(record, "exports", dict)),
         imports=columns.names(field(record, "imports", dict)),
         initializers=None if initializers is None else columns.names(initializers),
         strings=_read_strings(field(record, "strings", dict), columns),
         fragments=_read_strings(field(record, "fragments", dict), columns),
+        marks=Names.of() if marks is None else columns.names(marks),
         **read_fields(Inventory, record, besides=_OF_INVENTORY),
     )
 

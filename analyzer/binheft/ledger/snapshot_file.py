@@ -58,7 +58,7 @@ class ColumnWriter:
         _check_limits(len(text), self._size, self._integers)
         compressor = zstandard.ZstdCompressor(level=_LEVEL, write_checksum=True)
         frame = compressor.compressobj(len(text) + self._size)
-        pieces = [frame.compress(part) for part in (text, *(own.data for own in self._parts))]
+        pieces = [frame.compress(text), *(frame.compress(part.data) for part in self._parts)]
         header = _HEADER.pack(MAGIC, VERSION, len(text), self._size, self._integers)
         return b"".join([header, *pieces, frame.flush()])
 

@@ -31,6 +31,8 @@ class Inventory:
     strings: Strings
     fragments: Strings
     """Text in data that is no terminated literal, such as Rust's strings."""
+    marks: Names = field(default_factory=Names.of)
+    """Defined symbols that own no bytes: absolute ones, and labels inside another."""
     stripped: bool = False
     """Only in version 1, whose ledgers do not say what they lack."""
     thorough: bool = True
