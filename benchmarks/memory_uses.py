@@ -201,9 +201,9 @@ def callgrind(scratch: Path) -> Iterator[str]:
 
 
 def slowdown(scratch: Path) -> Iterator[str]:
-    """With every library watched. The least of five runs, since it is wall time."""
+    """With every library watched. The least of three runs, since it is wall time."""
     for subject, _ in (_backend(900), _python(1000000)):
-        runs = [find_used(subject, UsedOptions()) for _ in range(5)]
+        runs = [find_used(subject, UsedOptions()) for _ in range(3)]
         plain = min(usage.seconds for usage in runs)
         watched = min(usage.watched_seconds for usage in runs)
         ran = CodeUse.total(runs[0].modules.values()).functions_ran

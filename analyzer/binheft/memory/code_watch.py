@@ -17,12 +17,7 @@ from binheft.memory import kernel, procfs
 from binheft.memory.kernel import Event, Request
 from binheft.memory.linux import Watcher
 from binheft.memory.procfs import PAGE, PRESENT
-from binheft.memory.runs import Job, Run, Stop
-
-_TRACES = (
-    "uses ptrace itself, which it cannot while it is watched "
-    "(with AddressSanitizer, set ASAN_OPTIONS=detect_leaks=0)"
-)
+from binheft.memory.runs import TRACES_ITSELF, Job, Run, Stop
 
 
 class _Region(NamedTuple):
@@ -98,7 +93,7 @@ class CodeWatcher(Watcher):
             self.mapping.add(task)
             return Request.UNTIL_SYSCALL_RETURNS
         if stop == Stop.TRACE:
-            self._give_up(_TRACES)
+            self._give_up(TRACES_ITSELF)
         elif stop == Stop.EXECUTE:
             self._note_resident(task, self._space(task).regions)
         elif stop == Stop.UNMAP:

@@ -19,7 +19,7 @@ from binheft.memory.locate import check_runs_here, checked_type, is_script, loca
 from binheft.memory.native import UnavailableError
 from binheft.memory.page_cache import PageCache, own_modules
 from binheft.memory.python_host import extension_name, python_host
-from binheft.memory.runs import Job, Run, describe_status
+from binheft.memory.runs import TRACES_ITSELF, Job, Run, describe_status
 from binheft.memory.supervisor import Supervisor
 from binheft.model.errors import BinheftError
 from binheft.model.memory import MemoryOptions, Subject
@@ -84,8 +84,10 @@ class Launch:
             if job.pauses and run.status == _HOST_REFUSED:
                 raise BinheftError(f"{self.subject.name}: {self._refusal(run, last)}")
             said = f"; it last printed: {last}" if last else ""
-            if job.trace and not job.code and re.search(rb"(?i)ptrace|debugger", run.stderr):
-                said += "; if it cannot run while it is traced, add --no-trace"
+            if job.trace and not run.not_followed and re.search(rb"ptrace|debugger", run.stderr):
+                said += (
+                    f"; {TRACES_ITSELF}" if job.code else "; if it cannot be traced, add --no-trace"
+                )
             raise BinheftError(f"{self.subject.name}: {problem}{said}")
         return run
 

@@ -82,17 +82,15 @@ static void wipe_state(void) { madvise(state, sizeof *state, MADV_DONTNEED); }
 
 static void find_operators(void);
 
-/* The first call comes from the loader or a constructor, before there is a second thread. */
-static void prepare(void) {
-    static int begun;
-    if (begun)
-        return;
-    begun = 1;
+static void find_next(void) {
 #define FIND(name) next.name = (__typeof__(next.name))dlsym(RTLD_NEXT, #name)
     FIND(memset), FIND(memmove), FIND(mmap), FIND(mremap), FIND(munmap), FIND(free);
     FIND(realloc), FIND(calloc), FIND(malloc), FIND(memalign), FIND(aligned_alloc);
     FIND(posix_memalign), FIND(valloc), FIND(pvalloc), FIND(dlclose), FIND(raise);
     find_operators();
+}
+
+static void begin_counting(void) {
     const char *chosen = getenv("BINHEFT_PROBE");
     if (!chosen || pthread_key_create(&inside, NULL) || !prepare_stacks())
         return;
@@ -102,6 +100,16 @@ static void prepare(void) {
     if (fresh && madvise(fresh, sizeof *state, MADV_WIPEONFORK))
         pthread_atfork(NULL, NULL, wipe_state);
     state = fresh;
+}
+
+/* The first calls come from the loader or a constructor, before there is a second thread. A
+   sanitizer's come even before there is an environment. */
+static void prepare(void) {
+    static enum { NEW, FINDING, FOUND, READY } stage;
+    if (stage == NEW)
+        stage = FINDING, find_next(), stage = FOUND;
+    if (stage == FOUND && environ)
+        stage = READY, begin_counting();
 }
 
 /* False for calls made by the probe itself, or by a signal handler that has interrupted it. */

@@ -11,6 +11,10 @@ from binheft.memory.probe import Report
 # The supervisor imports this module and must start fast and stay small: no numpy here.
 
 LAST_SAMPLE_NOTE = "It could not be stopped at its exit: the last sample is shown."
+TRACES_ITSELF = (
+    "it uses ptrace itself, and so cannot be watched "
+    "(with AddressSanitizer, set ASAN_OPTIONS=detect_leaks=0)"
+)
 
 _KEPT_OUTPUT = 1 << 20
 _TIMELINE_POINTS = 400

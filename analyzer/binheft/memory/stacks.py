@@ -22,10 +22,12 @@ _WRAPPER = re.compile(
     # operator new and std::, and their like in Rust.
     rb"_Zn[wa]|_ZN?K?S[tas]|_ZN9__gnu_cxx|_ZN5alloc|_R\w*_5alloc|\w*__(rust|rdl)_\w*alloc"
     rb"|_ZN(9hashbrown|4core3fmt)|_R\w*_(9hashbrown|4core3fmt)"
-    # xmalloc, g_malloc0_n, CRYPTO_zalloc, PyMem_RawCalloc, sqlite3DbMallocRawNN, llvm::safe_malloc.
-    rb"|(?i:(?!_[ZR])\w*?(?:malloc|(?<![a-z]{2})(?:[cz]|re)alloc|strn?dup|memdup))"
-    rb"|(?!_[ZR])\w*?(?:C|Z|Re)alloc|_Z\w*?\d(?:safe_|checked_|x)(?:m|c|re)alloc"
-    rb"|_ZN4llvm15allocate_buffer"
+    # xmalloc, my_strdup, g_malloc0_n, CRYPTO_zalloc, PyMem_RawCalloc, llvm::safe_malloc. Any other
+    # prefix may be that of a holder, such as `cache_malloc`, which must stay in its stack.
+    rb"|_ZN4llvm15allocate_buffer|(?:_Z(?:N4llvm)?L?\d+)?"
+    rb"(?:[exz]|(?:my|safe|checked|must|try|wrap|ck|g|g_try|av|uv_|jv_mem|CRYPTO|OPENSSL|xml)_?"
+    rb"|(?:_?Py(?:Mem|Object)_|Perl_safesys|sqlite3|ruby_|luaM_)\w*?)"
+    rb"(?i:(?:m|c|z|re)alloc|strn?dup|memdup)"
 )
 _INITIALIZER = re.compile(
     rb"_GLOBAL__(sub_)?I_|_ZL?41__static_initialization_and_destruction|__cxx_global_var_init"

@@ -57,7 +57,9 @@ class _Event(ctypes.Structure):
 
 
 def _library(name: str) -> Any:
-    return ctypes.WinDLL(name) if sys.platform == "win32" else None
+    if sys.platform == "win32":
+        return ctypes.WinDLL(name)
+    raise NotImplementedError
 
 
 def run_debugged(job: Job) -> Run:
