@@ -70,10 +70,30 @@ def test_exactly_the_functions_that_were_called_ran(calls, steps, expected):
 
 
 @pytest.mark.parametrize("mishap", [0, 1, 2])
-def test_a_cold_part_is_seen_wherever_it_is_entered(calls, mishap):
-    usage, ran = used(subject(calls, f"split {mishap}"), "calls")
-    assert "split.cold" in {row.name for row in usage.rows}
-    assert ("split.cold" in ran) == bool(mishap)
+def test_a_cold_part_is_seen_wherever_it_is_entered(calls, tmp_path, mishap):
+    address = re.search(r"(\w{8}) t split.cold", run("nm", calls))[1]
+    run("objcopy", "--strip-all", calls, tmp_path / "calls")
+    for program, name in (
+        (calls, "split.cold"),
+        (tmp_path / "calls", f"[function at 0x{address}]"),
+    ):
+        rows = {
+            row.name: row.figures
+            for row in used(subject(program, f"split {mishap}"), "calls")[0].rows
+        }
+        assert bool(rows[name].ran) == bool(mishap)
+
+
+def test_bytes_that_only_look_like_a_jump_leave_no_mark(tmp_path):
+    """Those of `sub $N,%ecx`, with an N that leads into an instruction of main."""
+    source = """
+    .globl main; .type main,@function; .type decoy,@function
+    decoy: .byte 0x81, 0xe9; .long main + 2 - 1f; 1: ret; .size decoy,.-decoy
+    main: mov $0x11223344,%eax; sub $0x11223344,%eax; shr $8,%eax; ret; .size main,.-main
+    .section .note.GNU-stack,""
+    """
+    run("gcc", "-xassembler", "-", "-o", tmp_path / "app", stdin=source)
+    assert used(subject(tmp_path / "app"), "app")[1] & {"main", "decoy"} == {"main"}
 
 
 def test_all_libraries_are_watched_through_threads_forks_and_signals(calls):

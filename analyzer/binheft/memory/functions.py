@@ -5,14 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
+from binheft.formats.machines.x86_encoding import LONGEST, decode
+from binheft.formats.scanning import code_references
 from binheft.ledger.analysis import Analysis
 from binheft.memory.modules import bytes_in_pages
-from binheft.model.arrays import Bools, Ints, among, distinct, gather, ints, joined, run_starts
+from binheft.model.arrays import Bools, Ints, among, containing, distinct, ints, joined, run_starts
 from binheft.model.image import Kind
-from binheft.model.sections import Class
+from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag
 
 _JUMP, _TWO_BYTE_CODE, _BRANCHES = 0xE9, 0x0F, 0x80
+_RUN_UP = 512
+"""Decoding that starts at any byte is in step long before this."""
 
 
 class Functions:
@@ -23,7 +27,7 @@ class Functions:
         self._sections, self._ranges = analysis.image.sections, analysis.attribution
         self._code = self._ranges.classes == Class.CODE
         # One unwind record covers all the stubs of a table, which are entered anywhere.
-        stubs = self._sections.name.startswith(b".plt", b".iplt")[self._ranges.section]
+        stubs = self._sections.has(SectionFlag.STUBS)[self._ranges.section]
         self._whole = self._code & ~stubs & among(self._ranges.kind, (Kind.SYMBOL, Kind.FUNCTION))
 
     @cached_property
@@ -31,36 +35,44 @@ class Functions:
         """The positions at which a function can be entered."""
         symbols = self.analysis.symbols
         named = symbols.position[symbols.has(SymbolFlag.FUNCTION)]
-        entries = distinct(joined([named, self.analysis.image.functions.position, self._cold()]))
-        entries = entries[self._sections.offset_of(entries) >= 0]
-        return ints(entries[np.append(self._whole, False)[self._ranges.at(entries)]])
+        starts = distinct(joined([named, self.analysis.image.functions.position]))
+        starts = starts[self._sections.offset_of(starts) >= 0]
+        starts = ints(starts[np.append(self._whole, False)[self._ranges.at(starts)]])
+        return distinct(joined([starts, self._side_entries(starts)])) if len(starts) else starts
 
-    def _cold(self) -> Ints:
-        """gcc moves a function's unlikely blocks to NAME.cold, and jumps straight to each."""
-        image, ranges = self.analysis.image, self._ranges
-        rows = np.flatnonzero(self._whole & (ranges.kind == Kind.SYMBOL))
-        names = ranges.names.take(ranges.owner[rows]).tolist()
-        stems = {
-            row: name.partition(b".cold")[0]
-            for row, name in zip(rows.tolist(), names, strict=True)
-            if b".cold" in name
-        }
-        wanted, found = set(stems.values()), []
-        for row, name in zip(rows.tolist(), names, strict=True):
-            if name not in wanted:
-                continue
-            position = int(ranges.position[row])
-            offset = int(self._sections.offset_of(ints([position]))[0])
-            code = image.data[offset : offset + ranges.size[row]]
-            jumps = code[:-4] == _JUMP
-            jumps[1:] |= (code[:-5] == _TWO_BYTE_CODE) & (code[1:-4] & 0xF0 == _BRANCHES)
-            after = np.flatnonzero(jumps) + 5
-            start = self._sections.address_of(ints([position]))
-            targets = self._sections.at_address(start + after + gather(code, after - 4, "<i4"))
-            # Other bytes look like jumps too, but do not happen to lead to this very function's.
-            homes = ranges.at(targets).tolist()
-            found.append(targets[[stems.get(home) == name for home in homes]])
-        return joined(found)
+    def _side_entries(self, starts: Ints) -> Ints:
+        """gcc splits a function's unlikely blocks off, and jumps straight to each of them."""
+        image = self.analysis.image
+        jumps = code_references(image)
+        place = self._sections.offset_of(jumps.source)
+        opcode = image.data[place - 1]
+        is_branch = (image.data[place - 2] == _TWO_BYTE_CODE) & (opcode & 0xF0 == _BRANCHES)
+        jumps = jumps.take((opcode == _JUMP) | is_branch)
+        ends = self._ends(starts)
+        source, target = (containing(starts, ends, at) for at in (jumps.source, jumps.target))
+        to_start = jumps.target == starts[target]
+        # The way back leads into a function that has been entered already.
+        is_return = among(target * len(starts) + source, (source * len(starts) + target)[to_start])
+        rows = (source >= 0) & (target >= 0) & (source != target) & ~to_start & ~is_return
+        # Other bytes look like jumps too, and a mark inside an instruction would change it.
+        jumps, source, target = jumps.take(rows), source[rows], target[rows]
+        is_jump = image.data[self._sections.offset_of(jumps.source) - 1] == _JUMP
+        real = self._starts_instruction(jumps.source - np.where(is_jump, 1, 2), starts[source])
+        return ints(jumps.target[real & self._starts_instruction(jumps.target, starts[target])])
+
+    def _starts_instruction(self, positions: Ints, function_starts: Ints) -> Bools:
+        data, place = self.analysis.image.data, self._sections.offset_of(positions)
+        at = place - np.minimum(positions - function_starts, _RUN_UP)
+        while len(rows := np.flatnonzero((at < place) & (place + 3 * LONGEST < len(data)))):
+            at[rows] = decode(data, at[rows]).end
+        return np.equal(at, place) & (positions >= function_starts)
+
+    def _ends(self, starts: Ints) -> Ints:
+        ranges = self._ranges
+        last = np.zeros(len(ranges.names), np.int64)
+        np.maximum.at(last, ranges.owner[self._whole], (ranges.position + ranges.size)[self._whole])
+        following = np.append(starts[1:], self._sections.span)
+        return ints(np.minimum(last[ranges.owner[ranges.at(starts)]], following))
 
     def first_bytes(self) -> dict[int, int]:
         """The offset of each entry into the file, and the byte that is there."""

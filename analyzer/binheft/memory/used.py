@@ -72,10 +72,7 @@ def _rows(modules: Sequence[Watched], views: Sequence[str], match: str | None) -
 
 def _stripped_notes(modules: Sequence[Watched]) -> list[str]:
     names = ", ".join(own.name for own in modules if own.functions.analysis.lacks_symbols)
-    note = (
-        f"Stripped, so functions were found by unwind tables and only exports have names: {names}. "
-        "There, a rarely used part that gcc has split off a function can run unnoticed."
-    )
+    note = f"Stripped, so only exports have names, and unwind tables gave the rest: {names}."
     return [note] if names else []
 
 

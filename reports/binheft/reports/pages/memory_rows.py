@@ -13,6 +13,7 @@ from binheft.model.owners import Owner
 from binheft.model.used import CodeRow
 from binheft.reports.document import Cell, Column, Row, Table
 from binheft.reports.pages.breakdown import path_cells, path_fields
+from binheft.reports.pages.identity import identity_cells
 
 Leaf = ResidentRow | CodeRow
 Figures = Sequence[Any]
@@ -107,13 +108,8 @@ class Nesting:
         names = [*path_fields(self.views), "module", *figures, *self._identity(None)]
         return list(dict.fromkeys(names))
 
-    def _identity(self, owner: Owner | None) -> dict[str, Cell]:
+    def _identity(self, owner: Owner | None) -> dict[str, str]:
         return identity_cells(owner) if self.views[-1] == "symbol" else {}
-
-
-def identity_cells(owner: Owner | None) -> dict[str, Cell]:
-    owner = owner or Owner("")
-    return {"bare_name": owner.name, "mangled": owner.symbol, "scope": owner.scope}
 
 
 def branches_json(
