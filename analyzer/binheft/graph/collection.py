@@ -167,10 +167,10 @@ def _left_by_collection(program: Program) -> Bools:
     Then each variable has a section already, and GNU ld kept these with their neighbours.
     """
     atoms = program.atoms
-    orphan = atoms.is_text & ~program.live & program.image.linked
+    orphan: Bools = atoms.is_text & ~program.live & program.image.linked
     orphan[program.graph.target] = False
     dead_variables = atoms.size[atoms.is_data & atoms.named & ~program.live].sum()
-    return orphan & (dead_variables < _NEXT_TO_NONE * atoms.size[orphan].sum())
+    return orphan & bool(dead_variables < _NEXT_TO_NONE * atoms.size[orphan].sum())
 
 
 def _pinned_by_script(program: Program) -> Bools:

@@ -7,7 +7,7 @@ import numpy as np
 
 from binheft.insights.findings import WORTH_A_FINDING, Advice, Survey, pulling
 from binheft.levers.table import NO_ASSERTS, SOURCE_PATHS
-from binheft.model.arrays import Ints, among, gather
+from binheft.model.arrays import Ints, among, gather, ints
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.strings import StringTable
 
@@ -64,7 +64,7 @@ def is_source_path(text: bytes) -> bool:
 
 
 def _passing(table: StringTable, rows: Ints, test: Callable[[bytes], bool]) -> Ints:
-    return rows[np.fromiter(map(test, table.text.take(rows).tolist()), bool, len(rows))]
+    return ints(rows[np.fromiter(map(test, table.text.take(rows).tolist()), bool, len(rows))])
 
 
 def _finding(

@@ -29,8 +29,8 @@ def hints_for(program: Program, place: str = "") -> list[Hint]:
         )
     names = program.symbols.name
     if image.firmware and names.equals(*_NEWLIB).any() and not names.equals(_NANO).any():
-        fix = "Link with --specs=nano.specs, and with -u _printf_float if it must print floats."
-        hints.append(Hint("newlib-nano", "Has the full printf of newlib", fix))
+        nano = "Link with --specs=nano.specs, and with -u _printf_float if it must print floats."
+        hints.append(Hint("newlib-nano", "Has the full printf of newlib", nano))
     if not program.atoms.is_code.any() or is_go(image):
         return hints
     level = image.optimization
