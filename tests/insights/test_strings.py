@@ -219,7 +219,7 @@ def test_instantiations_of_one_template_are_one_cause(tmp_path):
 def test_the_messages_that_rust_runs_together_are_no_documentation(tmp_path):
     parts = _doc("Add").split(" ")
     messages = [" ".join(parts[at : at + 5]) + " " for at in range(0, len(parts), 5)]
-    messages[-1] += "\\0"
+    messages[-1] += "\\0."
     arms = "".join(f'{n} => "{text}",' for n, text in enumerate(messages))
     source = f'#[no_mangle] pub fn text(i: u8) -> &\'static str {{ match i {{ {arms} _ => "" }} }}'
     (tmp_path / "a.rs").write_text(source)

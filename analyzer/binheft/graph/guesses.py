@@ -7,10 +7,11 @@ import numpy as np
 from binheft.formats import scanning
 from binheft.graph.atoms import Atoms
 from binheft.graph.edges import Edges, between, neighbours
+from binheft.graph.roots import functions_at
 from binheft.model.arrays import Bools, Ints, among, distinct, gather, ints, spread
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
-from binheft.model.sections import SectionFlag
+from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag, Symbols
 
 _NEAR = 32
@@ -122,6 +123,17 @@ def fall_through(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     is_label = atoms.named[rows] & ~atoms.of_symbols(symbols.has(SymbolFlag.FUNCTION))[rows]
     rows = rows[is_label | scanning.falls_into(image, atoms.position[rows])]
     return Edges(rows - 1, rows)
+
+
+def section_marks(image: Image, atoms: Atoms, found: References, known: Edges) -> Bools:
+    """Firmware's startup code takes the start of .data and .bss, and may not mean what is there."""
+    if not image.firmware:
+        return np.zeros(len(found.target), bool)
+    entries = functions_at(atoms, image.entry_points)
+    used = known.target[among(known.source, entries) & (known.target >= 0)]
+    startup = np.append(entries, used[atoms.shapeless[used]])
+    starts = image.sections.start[image.sections.of_class(Class.DATA, Class.BSS)]
+    return among(found.target, starts) & among(known.source, startup)
 
 
 def labels_in_tables(image: Image, atoms: Atoms) -> Edges:

@@ -14,7 +14,7 @@ from binheft.graph.program import WITHOUT_REFERENCES, LinkOptions, Program
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import has_unread_metadata, toolchain_of
 from binheft.ledger.analysis import Analysis
-from binheft.model.arrays import Bools, Ints, among, ints, pick, spread
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick, spread
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
@@ -98,7 +98,12 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     relocated, readable = bool(len(image.references.source)), scanning.can_scan(image)
     atoms, found, known = scanned(analysis)
     tables = relative_tables(image, atoms)
-    seen = [known, tables, edges.through_plumbing(edges.is_plumbing(image, atoms), known)]
+    marks = guesses.section_marks(image, atoms, found, known)
+    seen = [
+        Edges(known.source, np.where(marks, NOWHERE, known.target)),
+        tables,
+        edges.through_plumbing(edges.is_plumbing(image, atoms), known),
+    ]
     if image.format == Format.PE:
         seen.append(image_relative(image, symbols, atoms))
     into_data = np.append(atoms.is_data, False)[known.target]
@@ -117,6 +122,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
             guesses.fall_through(image, symbols, atoms),
             guesses.labels_in_tables(image, atoms),
             guesses.continuations(image, atoms, unnamed.target),
+            known.take(marks),
             from_anchors,
         ),
     }

@@ -34,7 +34,9 @@ def hints_for(program: Program, place: str = "") -> list[Hint]:
     if not program.atoms.is_code.any() or is_go(image):
         return hints
     level = image.optimization
-    if level not in _FOR_SIZE and (fix := OPTIMIZE_SIZE.advice(program.toolchain)):
+    # Firmware is as a rule built for size, and the level of its C library hides its own.
+    is_small = level in _FOR_SIZE or (image.firmware and not level)
+    if not is_small and (fix := OPTIMIZE_SIZE.advice(program.toolchain)):
         title = (
             f"Records {level}, not a level for size" if level else "May not be optimised for size"
         )

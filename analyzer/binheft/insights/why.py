@@ -174,7 +174,7 @@ def shortest_chain(program: Program, atom: int) -> list[int]:
 def _links(program: Program, path: list[int]) -> list[Link]:
     steps = [None, *(_step(program, *pair) for pair in pairwise(path))]
     return [
-        Link(item.name, item.bytes, section_of(program, atom), item.origin, step)
+        Link(item.name, item.bytes, section_of(program, atom), item.origin, step, item.owner)
         for atom, item, step in zip(path, described(program, ints(path)), steps, strict=False)
     ]
 

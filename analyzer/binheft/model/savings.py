@@ -153,6 +153,7 @@ class Link:
     origin: str = ""
     via: Step | None = None
     """How the link before it in a chain keeps it."""
+    owner: Owner | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from binheft.model.owners import Owner
 from binheft.model.savings import Finding, Hint, Item, LeftOut, Savings, folded_items
 from binheft.model.units import format_size
 from binheft.reports.document import (
@@ -20,8 +19,8 @@ from binheft.reports.document import (
     Series,
     Table,
 )
+from binheft.reports.pages.identity import IDENTITY, identity_cells
 
-_IDENTITY = ("owner", "symbol", "scope", "member", "binary")
 _FIELDS = (
     "kind",
     "exact",
@@ -32,7 +31,8 @@ _FIELDS = (
     "bytes",
     "fix",
     "lever",
-    *_IDENTITY,
+    *IDENTITY,
+    "binary",
 )
 _NEEDS: dict[LeftOut | None, str] = {
     LeftOut.SOURCE: "a change to the source",
@@ -41,7 +41,6 @@ _NEEDS: dict[LeftOut | None, str] = {
     LeftOut.TOOLCHAIN: "another linker or packaging",
 }
 _COSTS = (LeftOut.PART, LeftOut.DONE, LeftOut.NOT_FLASHED)
-_NOBODY = Owner("")
 
 
 class _Side(NamedTuple):
@@ -190,11 +189,9 @@ def savings_data(savings: Savings) -> dict[str, Any]:
 def items_data(items: Sequence[Item]) -> list[dict[str, Any]]:
     return [
         {"name": item.name, "bytes": item.bytes, "origin": item.origin, "count": item.count}
-        | dict(
-            zip(_IDENTITY, (own.name, own.symbol, own.scope, own.member, item.binary), strict=True)
-        )
+        | identity_cells(item.owner)
+        | {"binary": item.binary}
         for item in items
-        for own in [item.owner or _NOBODY]
     ]
 
 

@@ -1,6 +1,5 @@
 """The report of `binheft why`."""
 
-from dataclasses import asdict
 from typing import Any
 
 from binheft.model.savings import Link, Step, Why
@@ -15,6 +14,7 @@ from binheft.reports.document import (
     Row,
     Table,
 )
+from binheft.reports.pages.identity import IDENTITY, identity_cells
 from binheft.reports.pages.savings import items_data, items_table, short_origin
 from binheft.reports.text import abbreviated
 
@@ -54,14 +54,15 @@ def why_page(why: Why, top: int = 0) -> Document:
         "exact": why.exact,
     }
     records = [{"step": step, **_link_data(link)} for step, link in enumerate(why.chain)]
-    fields = ("step", "name", "size", "section", "origin", "via")
+    fields = ("step", "name", "size", "section", "origin", "via", *IDENTITY)
     return Document(
         f"Why it is in {why.name}", _headline(why), blocks, data, records, why.notes, fields=fields
     )
 
 
 def _link_data(link: Link) -> dict[str, Any]:
-    return {**asdict(link), "via": link.via and link.via.value}
+    data = {"name": link.name, "size": link.size, "section": link.section, "origin": link.origin}
+    return {**data, "via": link.via and link.via.value, **identity_cells(link.owner)}
 
 
 def _chain_table(why: Why) -> Table:
