@@ -235,3 +235,13 @@ def test_a_runtime_that_is_now_linked_statically_is_named(tmp_path):
     causes = edit(tmp_path, sources, {}, GXX, ("-static-libstdc++",), metric="code")
     assert causes.main.kind is CauseKind.DEPENDENCY and "libstdc++.so.6" in causes.main.name
     assert causes.main.delta > 0.9 * causes.delta
+
+
+def test_an_upheaval_is_not_pinned_on_one_function(tmp_path):
+    def source(prefix, step):
+        tables = "".join(f"char {prefix}{i}[{1 + i % 7 * step}];" for i in range(2100))
+        return {"a.c": f"{tables} char *get(void) {{ return {prefix}0; }}"}
+
+    causes = edit(tmp_path, source("earlier", 1), source("later", 3))
+    assert not causes.main.parts
+    assert any("Much came and went" in note for note in causes.notes)

@@ -68,6 +68,7 @@ def test_a_map_alone_does_not_name_the_linkers_own_objects(tmp_path):
     run("g++", "-flto", "-O2", *LINKED_LATE, "-Wl,-Map=app.map", "-o", "app", cwd=tmp_path)
     ledger = read_ledger(tmp_path / "app", Companions(map_file=tmp_path / "app.map"))
     assert units_of(ledger, Class.CODE)["main"] == {"[link-time optimised]"}
+    assert sizes(ledger, "symbol", "library")["main", "[link-time optimised]"]
 
 
 @pytest.mark.parametrize("debug", [(), ("-g",)])
@@ -115,3 +116,14 @@ def test_a_reproducible_map_is_taken_unless_it_is_stale(tmp_path):
     assert sizes(ledger, "symbol", "unit")["t", "a.o"] == 4000
     with pytest.raises(BinheftError, match=r"is not the map of small\.dll"):
         read_ledger(tmp_path / "small.dll", Companions(map_file=tmp_path / "large.map"))
+
+
+def test_code_of_a_library_that_was_compiled_at_link_time_is_not_linked_directly(tmp_path):
+    write_sources(tmp_path, LINKED_LATE)
+    run("g++", "-flto", "-g", "-O2", "-c", "one.cpp", cwd=tmp_path)
+    run("gcc-ar", "rc", "libone.a", "one.o", cwd=tmp_path)
+    link = ("two.cpp", "libone.a", "-Wl,-Map=app.map", "-o", "app")
+    run("g++", "-flto", "-g", "-O2", *link, cwd=tmp_path)
+    ledger = read_ledger(tmp_path / "app", Companions(map_file=tmp_path / "app.map"))
+    found = sizes(ledger, "unit", "library", only=Class.CODE)
+    assert {library for unit, library in found if unit == "one.cpp"} == {"[link-time optimised]"}

@@ -18,6 +18,8 @@ from binheft.model.image import Kind
 from binheft.model.ledger import Labels, Ledger
 from binheft.model.sections import Class
 
+_UPHEAVAL = 2000
+
 
 def joined_by_name(before: Ledger, after: Ledger, label: str) -> tuple[JoinedView, dict[int, str]]:
     """With a renamed function or variable under its new name; and the old name of each."""
@@ -142,6 +144,12 @@ class Change:
     def resized(self) -> Bools:
         """Whatever the metric: a function that was edited may bring in nothing but data."""
         return np.not_equal(self.before.size, self.after.size)
+
+    @cached_property
+    def is_upheaval(self) -> bool:
+        """Thousands of symbols came and went, as between releases, so no few edits explain it."""
+        lone = self.is_symbol & (self.was != self.remains)
+        return bool(min((lone & self.was).sum(), (lone & self.remains).sum()) >= _UPHEAVAL)
 
     @cached_property
     def sources(self) -> Places:

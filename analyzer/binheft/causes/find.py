@@ -106,7 +106,7 @@ def _trace(
     change: Change, books: Books, analyses: Callable[[], list[Analysis]], uses: Uses | None
 ) -> None:
     """From each symbol to the edit that moved it, and from there to a flag."""
-    has_new = bool((~change.was & change.is_symbol).any())
+    has_new = bool((~change.was & change.is_symbol).any()) and not change.is_upheaval
     references = new_uses(change, analyses, uses) if has_new else None
     referrers, hosts = references.referrer if references else ints(), (ints(), ints())
     if change.before.knows_inlining and change.after.knows_inlining:
@@ -141,10 +141,13 @@ def _doubts(change: Change, causes: Sequence[Cause], before: Ledger | None) -> l
     notes += [f"It no longer loads {', '.join(unloaded)}."] * bool(unloaded)
     grown, shrunk = (int(change.delta[change.delta * sign > 0].sum()) for sign in (1, -1))
     largest = max((abs(own.delta) for own in causes if own.is_culprit), default=0)
-    if before and largest > _CHURN * abs(grown + shrunk) > 0 and len(causes) > _LOOKED_UP:
+    is_churn = largest > _CHURN * abs(grown + shrunk) > 0 and len(causes) > _LOOKED_UP
+    if before and (is_churn or change.is_upheaval):
         notes.append(
             f"Much came and went: symbols gained {format_size(grown)} and lost "
             f"{format_size(-shrunk)}, so no one cause accounts for the difference."
+            + " New symbols are not traced to their users."
+            * change.is_upheaval
         )
     if Lack.SYMBOLS in change.after.ledger.lacks:
         if any(own.kind is CauseKind.UNKNOWN for own in causes):

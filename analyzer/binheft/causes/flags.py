@@ -149,6 +149,7 @@ def _charge_if_widespread(
     count = int((functions & change.resized).sum())
     affected = np.zeros(len(books), bool)
     affected[: len(change)] = functions | (symbols & change.is_stub)
+    affected[: len(change)] |= symbols & change.is_function & change.is_upheaval
     affected[hosts[0][symbols[hosts[1]]]] = True
     affected[books.causes()[: len(change)][functions]] = True
     entries = np.flatnonzero(affected & (books.causes() == np.arange(len(books))))

@@ -40,8 +40,13 @@ def merge_origins(sections: Sections, objects: Origins, sources: Origins) -> lis
         sources.units[source] if source >= 0 else name
         for source, name in zip(source_of, objects.units, strict=True)
     ]
+    # The library of a link-time object's sources is unknown, which is not to be linked directly.
+    known = [
+        LINK_TIME_UNIT if late else own
+        for own, late in zip(objects.libraries, link_time, strict=True)
+    ]
     libraries = [
-        objects.libraries[index] if index >= 0 else library
+        known[index] if index >= 0 else library
         for index, library in zip(object_of, sources.libraries, strict=True)
     ]
     mixed = (source_of == NOWHERE) & (sum_by(owner, votes, len(code)) > total // 2)

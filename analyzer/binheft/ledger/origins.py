@@ -82,7 +82,7 @@ def symbol_scopes(debug: DebugInfo, symbols: Symbols) -> Names:
 
 def _library_names(origins: Origins) -> list[str]:
     return [
-        library or (LINKER if unit == LINKER else LINKED_DIRECTLY)
+        library or (unit if unit in (LINKER, LINK_TIME_UNIT) else LINKED_DIRECTLY)
         for unit, library in zip(origins.units, origins.libraries, strict=True)
     ]
 
