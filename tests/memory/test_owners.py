@@ -135,11 +135,11 @@ def test_match_keeps_rows_whether_or_not_they_are_resident(tables):
 
 
 def test_the_cards_of_a_library_count_what_its_headline_does(tables):
-    (result,) = measured(Subject("tables", library=tables))
+    (result,) = measured(Subject("tables", library=tables, call="work"))
     page = memory_page(result)
     rss, private, _ = (card.value for card in page.blocks[0].items)
     assert f"{format_size(rss)} resident, {format_size(private)} of it private" in page.headline
-    assert rss < result.metrics["rss"].median
+    assert private == pytest.approx(2 * MIB + 320 * KIB, abs=48 * KIB)
 
 
 _EXTENSION = """

@@ -65,7 +65,8 @@ class Functions:
         at = place - np.minimum(positions - function_starts, _RUN_UP)
         while len(rows := np.flatnonzero((at < place) & (place + 3 * LONGEST < len(data)))):
             at[rows] = decode(data, at[rows]).end
-        return np.equal(at, place) & (positions >= function_starts)
+        reached: Bools = at == place
+        return reached
 
     def _ends(self, starts: Ints) -> Ints:
         ranges = self._ranges

@@ -63,7 +63,12 @@ def count_heap(launch: Launch, runs: int, modules: Modules, scratch: Path) -> He
     notes = _notes(run, job, metrics)
     maps = any(report.header.flags & ReportFlag.MAPPED for report in run.reports)
     if job.trace and (maps or launch.job.at == "peak"):
-        peak_run = _probed(launch, replace(job, at="peak"), scratch)
+        try:
+            peak_run = _probed(launch, replace(job, at="peak"), scratch)
+        except UnavailableError as error:
+            notes.append(
+                f"Mappings were read at the end only. Stopped at each release and {error}."
+            )
     checkpoint = peak_run if launch.job.at == "peak" else run
     names = Holders(modules, job.program if job.pauses and not launch.in_python else "")
     holders = names.holders(run, peak_run, checkpoint)

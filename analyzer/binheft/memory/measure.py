@@ -112,6 +112,7 @@ class _Tally:
         self.launch = launch
         self.samples: dict[str, list[float]] = defaultdict(list)
         self.phases: dict[str, dict[str, list[float]]] = {}
+        self.added: dict[str, list[float]] = defaultdict(list)
         self.by_rss: dict[float, Run] = {}
         self.output: bytes | None = None
         self.output_varies = False
@@ -142,13 +143,13 @@ class _Tally:
         self.by_rss.setdefault(figures["rss"], replace(run, stdout=b"", stderr=b"", pauses=[]))
 
     def _add_phases(self, pauses: Sequence[Reading]) -> None:
-        earlier: dict[str, float] = {}
-        for phase, reading in zip(_PHASES, pauses, strict=False):
-            now = {**_figures(reading), "wall_seconds": reading.seconds}
+        steps = [{**_figures(reading), "wall_seconds": reading.seconds} for reading in pauses]
+        for phase, earlier, now in zip(_PHASES, [{}, *steps], steps, strict=False):
             for name, value in now.items():
                 added = value - earlier.get(name, 0)
                 self.phases.setdefault(phase, {}).setdefault(name, []).append(added)
-            earlier = now
+        for name in steps[0] if steps else ():
+            self.added[name].append(steps[-1][name] - steps[0][name])
 
     def result(
         self, options: MemoryOptions, scratch: Path, report: Callable[[str], None]
@@ -167,6 +168,7 @@ class _Tally:
             processes=max(1, len(processes)),
             phases=tuple(Phase(name, _summaries(steps)) for name, steps in self.phases.items()),
             timeline=tuple(typical.timeline),
+            added=_summaries(self.added) if self.added else {},
             lower_bounds=self.lower_bounds,
         )
         notes = [*self.notes, *_reading_notes(result, processes)]

@@ -48,6 +48,7 @@ def find_used(
     notes += stand_in_notes(Query(views), *ledgers) if len(ledgers) == 1 else []
     usage = Usage(
         subject.name,
+        _described(subject),
         views,
         options.match,
         {own.name: own.use for own in sorted(modules, key=lambda own: -own.use.resident)},
@@ -59,6 +60,14 @@ def find_used(
         explored,
     )
     return usage if options.order_file is None else _with_order(usage, modules, options)
+
+
+def _described(subject: Subject) -> str:
+    if subject.library is None:
+        return subject.name
+    return f"Loading {subject.library.name}" + (
+        f" and calling {subject.call}" if subject.call else ""
+    )
 
 
 def _rows(modules: Sequence[Watched], views: Sequence[str], match: str | None) -> list[CodeRow]:

@@ -230,6 +230,8 @@ class Measurement:
     holders: tuple[Holder, ...] = ()
     """The largest at the peak first. Those of the heap add up to `heap_peak` and `heap_final`."""
     account: PrivateAccount | None = None
+    added: dict[str, Metric] = field(default_factory=dict)
+    """For a library, what loading it and any call add to the host."""
     lower_bounds: dict[str, str] = field(default_factory=dict)
     """The metrics that may be too low, each with the reason."""
 

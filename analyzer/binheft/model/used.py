@@ -90,6 +90,8 @@ class OrderAdvice(NamedTuple):
 @dataclass(frozen=True)
 class Usage:
     name: str
+    workload: str
+    """What was done, as the subject of a sentence."""
     views: tuple[str, ...]
     match: str | None
     modules: dict[str, CodeUse]

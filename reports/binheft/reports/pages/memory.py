@@ -157,7 +157,7 @@ def memory_page(measurement: Measurement, top: int = 20) -> Document:
     if options.heap:
         holdings = Holdings.of(measurement.holders, measurement.account)
         headline += holdings.sentence()
-        blocks += holdings.blocks(top)
+        blocks[1:1] = holdings.blocks(top)
         data |= holdings.data(top) | {"callers": callers_json(measurement.callers, top)}
     if measurement.callers:
         blocks.append(callers_table(measurement.callers, top))
@@ -190,7 +190,7 @@ def memory_comparison_page(comparison: MemoryComparison, top: int = 20) -> Docum
     if after.options.heap:
         holdings = Holdings.changed(comparison.holders, comparison.account)
         headline += holdings.sentence()
-        blocks += holdings.blocks(top)
+        blocks[1:1] = holdings.blocks(top)
         data |= holdings.data(top) | {"callers": callers_json(comparison.callers, top)}
     if comparison.callers:
         blocks.append(callers_table(comparison.callers, top, signed=True))
@@ -205,23 +205,18 @@ def memory_comparison_page(comparison: MemoryComparison, top: int = 20) -> Docum
     return _with_rows(page, nesting, comparison.rows, top) if nesting.views else page
 
 
-def _loading(measurement: Measurement) -> Mapping[str, Metric]:
-    """What loading a library adds to its host. Empty for a command."""
-    return measurement.phases[1].metrics if measurement.phases else {}
-
-
 def _cards(measurement: Measurement) -> Highlights:
     """The figures of the headline."""
-    loading = _loading(measurement)
+    loading = measurement.added
     metrics = loading or measurement.metrics
     cards = [_card(name, metrics[name]) for name in _CARDS if name in metrics]
     if loading:
-        cards = [replace(card, label=f"{card.label} of loading") for card in cards]
+        cards = [replace(card, label=f"{card.label} added") for card in cards]
     return Highlights(cards)
 
 
 def _headline(measurement: Measurement) -> str:
-    loading = _loading(measurement)
+    loading = measurement.added
     figures = {name: m.median for name, m in (loading or measurement.metrics).items()}
     private = f", {format_size(figures['private'])} of it private" if "private" in figures else ""
     held = f"{format_size(figures['rss'])} resident{private}"
@@ -229,7 +224,8 @@ def _headline(measurement: Measurement) -> str:
     wine = " under wine" if measurement.system == "wine" else ""
     name = shortened(measurement.name, 80)
     if loading:
-        return f"Loading {name}{wine} takes {time} and makes {held}."
+        call = " and calling its function" * (len(measurement.phases) > 2)
+        return f"Loading {name}{call}{wine} takes {time} and makes {held}."
     peak = format_size(figures["peak_rss"]) + " or more" * ("peak_rss" in measurement.lower_bounds)
     return (
         f"{name}{wine} has {held}, {_checkpoint(measurement)}. It peaks at {peak} and takes {time}."

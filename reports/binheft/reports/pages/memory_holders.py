@@ -15,7 +15,7 @@ from binheft.reports.text import abbreviated
 
 _SHOWN_SHARE = 0.02
 """A log shows the several stacks of one function as far as each has this share of everything."""
-_SHOWN_CALLERS = 3
+_SHOWN_CALLERS, _CALLER_LENGTH = 3, 48
 _KINDS = {HolderKind.HEAP: "heap", HolderKind.MAPPING: "mmap"}
 _UNHELD = "[spare heap, thread stacks and the loader's]"
 
@@ -175,9 +175,8 @@ class Holdings:
                     ]
             return found
 
-        names = [
-            Column(title, "name", longest=64) for title in ("Function", "Called from", "Module")
-        ]
+        names = [Column("Function", "name", longest=64), Column("Called from", "name")]
+        names.append(Column("Module", "name"))
         title = "Change in who holds the memory" if self.signed else "Who holds the memory"
         caption = "Of the heap, the bytes that are live. Of memory from mmap, what is resident."
         return Table(
@@ -222,7 +221,8 @@ def _flame(holders: Sequence[Holder], sizes: Sequence[int]) -> FlameGraph:
 
 def _callers(holder: Holder) -> str:
     callers = holder.stack[1:]
-    return " < ".join([*callers[:_SHOWN_CALLERS], *["…"] * (len(callers) > _SHOWN_CALLERS)])
+    shown = [abbreviated(name, _CALLER_LENGTH) for name in callers[:_SHOWN_CALLERS]]
+    return ", from ".join(shown)
 
 
 def _cells(group: _Group) -> list[Cell]:

@@ -14,7 +14,6 @@ from binheft.reports.document import (
     Column,
     Document,
     Explorer,
-    Facts,
     Glossary,
     Highlight,
     Highlights,
@@ -33,13 +32,11 @@ _STATES = {
     "unloaded": "Never loaded",
     "unwatched": "Not watched",
 }
-_GLOSSARY = Glossary(
-    [
-        (_STATES["ran"], "The whole of each function that was entered, by any thread or process."),
-        (_STATES["idle"], "In memory only because it lies near code that ran."),
-        (_STATES["unloaded"], "On pages that stayed on disk."),
-        (_STATES["unwatched"], "Resident, and in no known function: the linker's stubs, mostly."),
-    ]
+_MEANINGS = (
+    "The whole of each function that was entered, by any thread or process.",
+    "In memory only because it lies near code that ran.",
+    "On pages that stayed on disk.",
+    "Resident, and in no known function: the linker's stubs, mostly.",
 )
 
 
@@ -68,7 +65,7 @@ def used_page(usage: Usage, top: int = 20) -> Document:
     return Document(
         f"Code that {usage.name} used",
         _headline(usage, use),
-        [*blocks, _method(usage), _GLOSSARY],
+        [*blocks, _glossary(usage)],
         data,
         nesting.records(branches, _fields),
         [*usage.notes, *["No row matches --match."] * (not usage.rows)],
@@ -89,8 +86,9 @@ def _headline(usage: Usage, use: CodeUse) -> str:
     where = (
         next(iter(usage.modules)) if len(usage.modules) == 1 else f"{len(usage.modules)} modules"
     )
+    who = shortened(usage.workload, 80)
     text = (
-        f"{shortened(usage.name, 80)} ran {use.functions_ran:,} of the {use.functions:,} "
+        f"{who} ran {use.functions_ran:,} of the {use.functions:,} "
         f"{'selected ' * bool(usage.match)}functions in {where}: {format_size(use.ran)} of "
         f"{format_size(use.code)} of code. {format_size(use.idle)} more was resident but never ran."
     )
@@ -138,7 +136,8 @@ def _level(view: str, names: Sequence[str], rows: Ints) -> Level:
 
 
 def _saving_card(order: Order | None) -> list[Highlight]:
-    return [Highlight("An order would save", order.saving, approximate=True)] if order else []
+    saving = order.saving if order else 0
+    return [Highlight("An order would save", saving, approximate=True)] if saving else []
 
 
 def _order_blocks(usage: Usage, order: Order) -> list[Block]:
@@ -175,12 +174,10 @@ def _order_json(usage: Usage, order: Order) -> dict[str, Any]:
     }
 
 
-def _method(usage: Usage) -> Facts:
-    plain, watched = (
-        format_figure(own, "seconds") for own in (usage.seconds, usage.watched_seconds)
+def _glossary(usage: Usage) -> Glossary:
+    plain, watched = (format_figure(s, "seconds") for s in (usage.seconds, usage.watched_seconds))
+    runs = (
+        f"One as it is, for what was resident, took {plain}. One that stopped at the first call "
+        f"of each function took {watched}."
     )
-    items = [
-        ("What was resident", f"from a run as it is, which took {plain}"),
-        ("What ran", f"from a run that stopped once in each function, and took {watched}"),
-    ]
-    return Facts("How it was measured", items, detail=True)
+    return Glossary([*zip(_STATES.values(), _MEANINGS, strict=True), ("Runs", runs)])
