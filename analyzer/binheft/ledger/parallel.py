@@ -8,10 +8,12 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, TypeVar, cast
 
 Result = TypeVar("Result")
@@ -20,6 +22,7 @@ MOST_WORKERS = 8
 # A worker takes about as long to start as it does to read this much.
 _BYTES_FOR_A_WORKER = 8 << 20
 _BYTES_FOR_A_JOB = 1 << 20
+_READY = b"."
 _WORKER = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from binheft.ledger.parallel import serve; serve()"
@@ -38,14 +41,28 @@ def on_all_cores(jobs: Sequence[Callable[[], Result]], sizes: Sequence[int]) -> 
     besides_largest = sum(sizes[index] + _BYTES_FOR_A_JOB for index in list(waiting)[1:])
     helpers = min(cores() - 1, len(jobs) - 1, besides_largest // _BYTES_FOR_A_WORKER)
     results: dict[int, Result] = {}
+    if helpers > 0:
+        with tempfile.TemporaryDirectory(prefix="binheft-", ignore_cleanup_errors=True) as folder:
+            _share(jobs, waiting, results, helpers, Path(folder))
+    return [results[index] if index in results else job() for index, job in enumerate(jobs)]
+
+
+def _share(
+    jobs: Sequence[Callable[[], Result]],
+    waiting: deque[int],
+    results: dict[int, Result],
+    helpers: int,
+    folder: Path,
+) -> None:
     workers = [worker for _ in range(helpers) if (worker := _started())]
     feeders = [
-        threading.Thread(target=_feed, args=(worker, jobs, waiting, results)) for worker in workers
+        threading.Thread(target=_feed, args=(worker, jobs, waiting, results, folder))
+        for worker in workers
     ]
     try:
         for feeder in feeders:
             feeder.start()
-        while workers and (index := _next(waiting)) is not None:
+        while (index := _next(waiting)) is not None:
             with suppress(Exception):
                 results[index] = jobs[index]()
         for feeder in feeders:
@@ -55,16 +72,16 @@ def on_all_cores(jobs: Sequence[Callable[[], Result]], sizes: Sequence[int]) -> 
         for worker in workers:
             worker.kill()
             worker.wait()
-    return [results[index] if index in results else job() for index, job in enumerate(jobs)]
 
 
 def serve() -> None:
     """A worker's loop. It ends when its input does, or with the first job that fails."""
-    answer: object = "ready"
     while True:
-        pickle.dump(answer, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
-        sys.stdout.buffer.flush()
-        answer = pickle.load(sys.stdin.buffer)()
+        os.write(sys.stdout.fileno(), _READY)
+        job, file = pickle.load(sys.stdin.buffer)
+        # Through a pipe, each 64 KiB would wait for the busy parent's interpreter lock.
+        with file.open("wb") as stream:
+            pickle.dump(job(), stream, pickle.HIGHEST_PROTOCOL)
 
 
 def _started() -> subprocess.Popen[bytes] | None:
@@ -84,18 +101,25 @@ def _feed(
     jobs: Sequence[Callable[[], Result]],
     waiting: deque[int],
     results: dict[int, Result],
+    folder: Path,
 ) -> None:
     questions, answers = cast(IO[bytes], worker.stdin), cast(IO[bytes], worker.stdout)
 
-    def ask(question: object) -> Result:
+    def ask(question: object) -> None:
         questions.write(pickle.dumps(question))
         questions.flush()
-        return cast(Result, pickle.load(answers))
+        if answers.read(len(_READY)) != _READY:
+            raise EOFError
 
-    with suppress(OSError, EOFError, pickle.UnpicklingError), questions, answers:
+    done = []
+    with suppress(OSError, EOFError), questions, answers:
         ask(sys.path)
         while (index := _next(waiting)) is not None:
-            results[index] = ask(jobs[index])
+            ask((jobs[index], folder / str(index)))
+            done.append(index)
+    for index in done:
+        with suppress(OSError), (folder / str(index)).open("rb") as stream:
+            results[index] = pickle.load(stream)
 
 
 def _next(waiting: deque[int]) -> int | None:

@@ -56,7 +56,7 @@ class ColumnWriter:
 
         text = json.dumps(index, sort_keys=True, separators=(",", ":")).encode()
         _check_limits(len(text), self._size, self._integers)
-        compressor = zstandard.ZstdCompressor(level=_LEVEL, write_checksum=True)
+        compressor = zstandard.ZstdCompressor(level=_LEVEL, write_checksum=True, threads=2)
         frame = compressor.compressobj(len(text) + self._size)
         pieces = [frame.compress(text), *(frame.compress(part.data) for part in self._parts)]
         header = _HEADER.pack(MAGIC, VERSION, len(text), self._size, self._integers)
