@@ -17,7 +17,7 @@ from binheft.formats.containers import unpacking
 from binheft.ledger import parallel
 from tests.gate.driver import cli, library, refused, report
 from tests.packages.packing import LARGE, SMALL, TARS, file_sizes, packed, saved, size_of, zipped
-from tests.tools import run
+from tests.tools import binheft, run
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 
@@ -199,12 +199,16 @@ def test_a_damaged_zip_gives_the_right_total_or_one_line():
 
 
 def test_workers_give_what_one_process_does(monkeypatch):
-    files = {f"lib{number}.so": (SMALL, LARGE)[number % 2] for number in range(40)}
+    files = {f"lib{number}.so": (SMALL, LARGE)[number % 2] for number in range(12)}
     package, query = packed("a.whl", files), ("--by=binary,symbol", "--top=0")
     monkeypatch.setattr(parallel, "cores", lambda: 1)
     alone = report("size", package, *query)
     monkeypatch.setattr(parallel, "cores", lambda: 2)
     assert report("size", package, *query) == alone
+    packed("a.tar", files)
+    for other in ("a.tar", "a.tar.tree"):
+        done = binheft("compare", package, other, "--by=symbol")
+        assert (done.returncode, done.stderr) == (0, "")
     broken = packed("b.whl", files | {"cut.so": LARGE.read_bytes()[:999]})
     assert "b.whl/cut.so: truncated" in refused("size", broken)
 

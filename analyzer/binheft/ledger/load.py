@@ -177,8 +177,12 @@ def _read_parts(path: Path, companions: Companions, needs: Needs, download: bool
         from binheft.ledger.packages import opened_package
 
         refuse_companions(path, companions, "a package")
+        # An Analysis is of no use once its unpacked file is gone, and cannot leave its process.
+        needs = needs if path.is_dir() else replace(needs, keep=None)
         with opened_package(path, companions.arch, download) as package:
-            ledgers = package.each(partial(_member_ledger, companions, needs))
+            ledgers = package.each(
+                partial(_member_ledger, companions, needs), here=bool(needs.keep)
+            )
         return Parts(str(path), ledgers, True, package.notes, package.download, package.skipped)
     parts = Parts(str(path), {path.name: _ledger(path, companions, needs)}, False)
     if download:

@@ -45,8 +45,8 @@ class Package:
     _contents: Contents
     _for_download: bool
 
-    def each(self, read: Callable[[Path, str], Result]) -> dict[str, Result]:
-        """`read(file, name)` of each binary. It may run in another process, so it must pickle.
+    def each(self, read: Callable[[Path, str], Result], here: bool = False) -> dict[str, Result]:
+        """`read(file, name)` of each binary. Unless it must run `here`, it has to pickle.
 
         What only starts like a binary, as test data may, moves to `skipped`. A library that cannot
         be read is an error, unless the download was asked for.
@@ -56,7 +56,8 @@ class Package:
             for name, file in self.binaries.items()
         ]
         sizes = [file.stat().st_size for file in self.binaries.values()]
-        found = dict(zip(self.binaries, on_all_cores(jobs, sizes), strict=True))
+        results = [job() for job in jobs] if here else on_all_cores(jobs, sizes)
+        found = dict(zip(self.binaries, results, strict=True))
         self.leave_out([own for own in found.values() if isinstance(own, Skipped)])
         return {name: own for name, own in found.items() if not isinstance(own, Skipped)}
 

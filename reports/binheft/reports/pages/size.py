@@ -159,7 +159,7 @@ def _largest(result: SizeResult) -> BarChart:
         where, sizes = "on disk", [(row.name, row.file) for row in rows]
     else:
         where, sizes = "once loaded", [(row.name, row.vm) for row in rows]
-    largest = sorted(sizes, key=lambda pair: -pair[1])[:_CHARTED_ROWS]
+    largest = sorted((pair for pair in sizes if pair[1]), key=lambda pair: -pair[1])[:_CHARTED_ROWS]
     return BarChart(
         f"Largest {where}, by {result.query.by[0]}",
         "bytes",
