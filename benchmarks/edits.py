@@ -31,11 +31,7 @@ _STATEMENTS = {
         "{ static Bytef in[64], out[128]; uLongf size = sizeof out; "
         "compress2(out, &size, in, 64, 9); }",
     ),
-    "bz2": (
-        "<bzlib.h>",
-        "{ static char in[64], out[128]; unsigned size = sizeof out; "
-        "BZ2_bzBuffToBuffCompress(out, &size, in, 64, 9, 0, 0); }",
-    ),
+    "zstd": ("<zstd.h>", "{ static char in[64], out[128]; ZSTD_decompress(out, 128, in, 64); }"),
     "expat": ("<expat.h>", '{ XML_Parse(XML_ParserCreate(0), "<a/>", 4, 1); }'),
 }
 
@@ -148,7 +144,7 @@ HELD_OUT = (
     Project("LibYAML", Debian("libyaml"), "src", r"\w+\.c", ("gcc", *_YAML), [
         table("reader.c", "yaml_parser_update_buffer"),
         helper("emitter.c", "yaml_emitter_increase_indent"),
-        dependency("writer.c", "yaml_emitter_flush", "bz2"),
+        dependency("writer.c", "yaml_emitter_flush", "zstd"),
         rename("yaml_emitter_emit", "yaml_emitter_emit_next_pending_event"),
         flag("-funroll-loops"),
     ], ("include",)),

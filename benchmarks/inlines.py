@@ -2,9 +2,9 @@
 
 python -m benchmarks.inlines [--no-time] [FILE...]
 
-A file is a path or a name in the corpus. Bytes of code are drawn at random, and count where
-llvm-symbolizer has a source line for them. A function agrees when the two names demangle alike
-or are aliases of one symbol; a file, when the paths are the same.
+A file has DWARF, and is a path or a name in the corpus. Bytes of code are drawn at random, and
+count where llvm-symbolizer has a source line for them. A function agrees when the two names
+demangle alike or are aliases of one symbol; a file, when the paths are the same.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from binheft.ledger.demangle import display_name
 from binheft.model.sections import Class
 from binheft.model.size import Companions
 
-CORPUS = ("py311d", "stdcxx.so", "rbd.so", "python312.dll")
+CORPUS = ("py311d", "stdcxx.so", "rbd.so")
 _SAMPLES = 20_000
 _CLONE = re.compile(r"(?:\.(?:cold|part|isra|constprop|lto_priv|localalias|llvm|\d+))+$|@.*GLIBC.*")
 
@@ -67,10 +67,8 @@ def agreement(path: Path, samples: int = _SAMPLES) -> Agreement:
         described += 1
         ours, theirs = inlined.names.raw(inlined.codes[row]), frame["FunctionName"]
         is_alias = bool(places.get(ours.decode(), set()) & places.get(theirs, set()))
-        # From a PDB we keep the parameters, and llvm-symbolizer does not.
-        names = (_plain(ours), ours.decode().partition("(")[0])
-        functions += is_alias or _plain(theirs.encode()) in names
-        file = posixpath.normpath(frame["FileName"].replace("\\", "/"))
+        functions += is_alias or _plain(theirs.encode()) == _plain(ours)
+        file = posixpath.normpath(frame["FileName"])
         files += _same_file(file, source.names.text(source.codes[row]))
     return Agreement(described / samples, functions / described, files / described)
 
@@ -89,8 +87,7 @@ def main() -> None:
     # First, since a process inherits the peak memory of the one that starts it.
     for path in [] if arguments.no_time else paths:
         commands = {view: [*BINHEFT, "size", path, "--by", view] for view in ("inlined", "source")}
-        if path.suffix != ".dll":
-            commands["Bloaty"] = ["bloaty", "-d", "inlines", path]
+        commands["Bloaty"] = ["bloaty", "-d", "inlines", path]
         costs = interleaved(commands, runs=1 if path.stat().st_size > 100 << 20 else 3)
         cells = (
             f"{name} {cost.seconds:.2f} s, {cost.peak >> 20} MiB" for name, cost in costs.items()

@@ -46,6 +46,7 @@ from binheft.reports.text import abbreviated, format_figure
 
 _TITLES = DELIVERY_TITLES | METRIC_TITLES
 _SELECTABLE = (*CLASSES, "global_data")
+_DEFAULT_VIEWS = (("binary",), ("section",), ("slice", "section"))
 _SIDES = ("before", "after", "delta")
 _IDENTITY = (*IDENTITY, "renamed_from", "renamed_to")
 _CHANGE_COLUMNS = [
@@ -71,6 +72,7 @@ def compare_page(
                 :_CARDS
             ]
         ),
+        *shipped.tables,
         *_cause_tables(causes, query.top),
         BarChart(
             "Before and after",
@@ -84,7 +86,6 @@ def compare_page(
         *_waterfall(comparison),
         explorer("Explore", comparison.breakdown),
         _totals_table(comparison),
-        *shipped.tables,
         *([_rows_table(comparison)] if comparison.rows else []),
         GLOSSARY,
     ]
@@ -139,8 +140,10 @@ def _headline(comparison: Comparison, causes: Causes | None, files_differ: bool)
     moved = sorted((c for c in CLASSES if delta[c]), key=lambda c: -abs(delta[c]))[:2]
     parts = [f"{METRIC_TITLES[c].lower()} {format_size(delta[c], signed=True)}" for c in moved]
     sentence += f": {', '.join(parts)}." if parts else "."
-    answers = (_main_cause(comparison, causes) if causes else "", _largest_row(comparison))
-    return " ".join(filter(None, (lead, sentence, *answers)))
+    cause = _main_cause(comparison, causes) if causes else ""
+    is_asked_for = comparison.query.by not in _DEFAULT_VIEWS or comparison.query.only
+    row = _largest_row(comparison) if is_asked_for or not (cause or (lead and is_package)) else ""
+    return " ".join(filter(None, (lead, sentence, cause, row)))
 
 
 def _main_cause(comparison: Comparison, causes: Causes) -> str:
@@ -149,7 +152,12 @@ def _main_cause(comparison: Comparison, causes: Causes) -> str:
     if query.match or (query.only and causes.metric not in _SELECTABLE):
         return ""
     if main and main.is_culprit:
-        is_the_row = row and row.owner.name == main.name and not cause_remark(main)
+        is_the_row = (
+            row
+            and query.by[0] in FUNCTION_LABELS
+            and row.owner.name == main.name
+            and not cause_remark(main)
+        )
         return "" if is_the_row else f"The main cause is {cause_text(main)}."
     # Padding or debug information went the other way, and outweighs it.
     if causes.largest and not (main and main.kind is CauseKind.UNKNOWN):
@@ -170,9 +178,10 @@ def _cause_tables(causes: Causes | None, top: int) -> list[Table]:
     if not causes or not any(cause.is_culprit for cause in causes.rows):
         return []
     top, title = top and min(top, _CAUSES_SHOWN), _TITLES[causes.metric]
-    tables = [causes_table(f"Causes: {title}", causes, top)]
+    title = f"What changed the {title if title.isupper() else title.lower()}"
+    tables = [causes_table(title, causes, top)]
     if sum(source.kind is CauseKind.FILE for source in causes.sources) > 1:
-        tables.append(sources_table(f"Causes by source file: {title}", causes, top))
+        tables.append(sources_table(f"{title}, by source file", causes, top))
     return tables
 
 
