@@ -68,6 +68,13 @@ def test_mappings_count_what_is_resident_and_name_who_mapped_them(hold):
     assert {holder.kind for holder in holders.values()} == {HolderKind.MAPPING}
 
 
+def test_a_deep_stack_is_held_by_whoever_started_its_thread(hold):
+    result, _ = held(subject(hold, "thread start_worker"))
+    (stack,) = (holder for holder in result.holders if holder.kind is HolderKind.MAPPING)
+    assert stack.stack == ("start_worker", "main")
+    assert stack.peak == stack.final == pytest.approx(MIB, abs=32 * KIB)
+
+
 @pytest.mark.parametrize(
     ("steps", "options", "borrowed"),
     [
@@ -141,6 +148,7 @@ def test_a_process_that_has_exited_holds_nothing_at_the_line(hold):
     [
         ("clean hoard", True, "hold was executed with a cleared environment"),
         ("child clean", True, "hold was executed with a cleared environment"),
+        ("child confined", True, "a child of hold could not write its counts"),
         ("clean hoard", False, "executed a program without the probe"),
     ],
 )

@@ -47,6 +47,11 @@ def check_run(run: Run, traced: bool) -> None:
     for report in run.reports:
         if report.header.flags & ReportFlag.EXHAUSTED:
             raise UnavailableError("the probe ran out of memory for its table of live blocks")
+        if report.header.flags & ReportFlag.LOST_CHILD:
+            raise UnavailableError(
+                f"a child of {Path(report.program).name} could not write its counts, as after a "
+                f"change of user or root folder, so its heap cannot be counted{_INSTEAD}"
+            )
         if report.header.flags & ReportFlag.FOREIGN_NEW:
             raise UnavailableError(
                 f"{Path(report.program).name} takes operator new from a library that has no malloc "

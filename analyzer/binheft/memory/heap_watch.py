@@ -13,6 +13,8 @@ from binheft.memory.procfs import EXCLUSIVE, FILE_BACKED, PAGE, PRESENT, Mapping
 from binheft.memory.runs import Execution, HeapReading, Job, ProcessReading
 
 _JUST_STARTED_SECONDS = 0.02
+_DEEP_STACK = 64 << 10
+"""Every thread uses a few pages of its stack, which would say nothing."""
 _IS_PRESENT = bytes(bool(flags & PRESENT) for flags in range(256))
 _IS_OWN = bytes(bool(flags & PRESENT and flags & (EXCLUSIVE | FILE_BACKED)) for flags in range(256))
 
@@ -67,13 +69,14 @@ def _weigh(task: int, path: Path, smaps: bytes) -> HeapReading:
     header = probe.read_header(path)
     with open(f"/proc/{task}/mem", "rb", buffering=0) as memory:
         table = os.pread(memory.fileno(), header.region_count * probe.REGION.size, header.regions)
-    pages = _AnonymousPages(task, procfs.mappings_of(smaps))
+    mappings = procfs.mappings_of(smaps)
+    pages, starts = _AnonymousPages(task, mappings), {mapping.start for mapping in mappings}
     untouched, mapped, shared = Counter[int](), Counter[int](), Counter[int]()
-    for start, end, site, is_block in probe.REGION.iter_unpack(table):
+    for start, end, site, kind in probe.REGION.iter_unpack(table):
         own, others = pages.resident(start, end)
-        if is_block:
+        if kind == probe.RegionKind.BLOCK:
             untouched[site] += end - start - own
-        else:
+        elif kind == probe.RegionKind.MAPPING or (own >= _DEEP_STACK and start in starts):
             mapped[site] += own + others
             shared[site] += others
     sites = probe.read_sites(path, header)

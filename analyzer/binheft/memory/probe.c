@@ -43,6 +43,7 @@ static struct {
     int (*munmap)(void *, size_t);
     int (*dlclose)(void *);
     int (*raise)(int);
+    int (*pthread_create)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 } next;
 
 /* All of it resident, so that it can be told from the program's by its size. */
@@ -87,6 +88,7 @@ static void find_next(void) {
     FIND(memset), FIND(memmove), FIND(mmap), FIND(mremap), FIND(munmap), FIND(free);
     FIND(realloc), FIND(calloc), FIND(malloc), FIND(memalign), FIND(aligned_alloc);
     FIND(posix_memalign), FIND(valloc), FIND(pvalloc), FIND(dlclose), FIND(raise);
+    FIND(pthread_create);
     find_operators();
 }
 
@@ -126,8 +128,7 @@ static int lock(void) {
         sched_yield();
     if (!state->opened) {
         open_report();
-        if (state->report)
-            begin_live();
+        begin_live();
     }
     return state->report != NULL;
 }
@@ -285,59 +286,8 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t size) {
     return failure;
 }
 
+#include "probe_mappings.h"
 #include "probe_new.h"
-
-static void add_mapping(struct stack *stack, uintptr_t start, size_t size, int anonymous) {
-    cut_regions(start, start + size);
-    /* What the allocator maps is counted as it hands it out. */
-    if (anonymous && find_code(stack->frames[0]) != code_at((uintptr_t)next.malloc)) {
-        state->report->flags |= MAPPED;
-        add_region((struct region){start, start + size, site_of(stack), 0});
-    }
-}
-
-static void *count_mapping(void *start, size_t size, int anonymous, uintptr_t caller) {
-    struct stack stack;
-    if (start != MAP_FAILED)
-        THEN_LOCKED(take_stack(&stack, caller, anonymous ? MAX_DEPTH : 1),
-                    add_mapping(&stack, (uintptr_t)start, whole_pages(size), anonymous));
-    return start;
-}
-
-EXPORT void *mmap(void *wanted, size_t size, int access, int flags, int file, off_t offset) {
-    prepare();
-    void *start = next.mmap(wanted, size, access, flags, file, offset);
-    return count_mapping(start, size, flags & MAP_ANONYMOUS, CALLER);
-}
-
-#if defined __GLIBC__ && defined __LP64__
-EXPORT __attribute__((alias("mmap"))) void *mmap64(void *, size_t, int, int, int, off64_t);
-#endif
-
-/* These two make the call under the lock: the region must be known until it is gone, for the
-   tracer to read, and be forgotten before another thread is given its addresses. */
-EXPORT int munmap(void *start, size_t size) {
-    prepare();
-    int failure = -1;
-    LOCKED(if (!(failure = next.munmap(start, size)))
-               cut_regions((uintptr_t)start, (uintptr_t)start + whole_pages(size)));
-    return failure ? next.munmap(start, size) : 0;
-}
-
-EXPORT void *mremap(void *old, size_t old_size, size_t size, int flags, ...) {
-    prepare();
-    va_list rest;
-    va_start(rest, flags);
-    void *wanted = flags & MREMAP_FIXED ? va_arg(rest, void *) : NULL, *start = MAP_FAILED;
-    va_end(rest);
-    int known = 0;
-    LOCKED(if ((start = next.mremap(old, old_size, size, flags, wanted)) != MAP_FAILED)
-               known = cut_regions((uintptr_t)old, (uintptr_t)old + whole_pages(old_size)));
-    /* A failure is repeated, for its errno. */
-    if (start == MAP_FAILED)
-        return next.mremap(old, old_size, size, flags, wanted);
-    return count_mapping(start, size, known, CALLER);
-}
 
 static void *fill(void *to, int value, size_t size, uintptr_t caller) {
     if (!next.memset) {

@@ -3,7 +3,7 @@
 import os
 import struct
 from dataclasses import dataclass
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ FRAME_FIELDS = [
     *((name, "i4") for name in ("caller", "maps_copy", "next", "unloads")),
 ]
 REGION = struct.Struct("=QQII")
-"""Start, end, site, and whether it is a block of the heap and not a mapping."""
+"""Start, end, site, and a RegionKind."""
 
 _HEADER = struct.Struct("=9Q4096s")
 _SITE_SIZE, _FRAME_SIZE, _MAX_SITES = 72, 24, 1 << 20
@@ -33,6 +33,14 @@ class ReportFlag(IntFlag):
     EXHAUSTED = 8
     FOREIGN_NEW = 16
     SHORTENED = 32
+    LOST_CHILD = 64
+    """A child that it forked could not open a report."""
+
+
+class RegionKind(IntEnum):
+    MAPPING = 0
+    BLOCK = 1
+    THREAD_STACK = 2
 
 
 class Header(NamedTuple):

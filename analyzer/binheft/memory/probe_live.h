@@ -17,10 +17,12 @@ static struct table {
     struct block blocks[];
 } *table;
 
-/* A mapping or a large block. probe.py reads these from the process's memory. */
+enum { MAPPING, BLOCK, THREAD_STACK };
+
+/* probe.py reads these from the process's memory. */
 static struct region {
     uint64_t start, end;
-    uint32_t site, is_block;
+    uint32_t site, kind;
 } regions[MAX_REGIONS]; /* The highest first, as the kernel hands out addresses downwards. */
 static size_t region_count;
 
@@ -146,7 +148,7 @@ static void remember(struct block block) {
     add_live(block.site, block.size);
     if (block.size >= LARGE_BLOCK) {
         cut_regions(block.address, block.address + block.size);
-        add_region((struct region){block.address, block.address + block.size, block.site, 1});
+        add_region((struct region){block.address, block.address + block.size, block.site, BLOCK});
     }
 }
 
@@ -165,6 +167,11 @@ static uint32_t adopt_site(const struct report *parent, uint32_t index, uint32_t
 static void begin_live(void) {
     static struct report *latest;
     struct report *parent = latest, *report = latest = state->report;
+    if (!report) {
+        if ((latest = parent))
+            __atomic_or_fetch(&parent->flags, LOST_CHILD, __ATOMIC_RELAXED);
+        return;
+    }
     report->regions = (uintptr_t)regions;
     report->own_bytes = RULE_BYTES + whole_pages(sizeof *state);
     report->own_bytes += table ? table_bytes(table->slots) : 0;

@@ -7,7 +7,8 @@ enum { MAX_SITES = 1 << 20, MAX_FRAMES = 1 << 22, BUCKETS = 1 << 18 };
 enum { MAX_RANGES = 4096, PATH_SIZE = 4096, SHORT_DEPTH = 8 };
 
 /* probe.py reads these. */
-enum flag { FORKED = 1, ENDED = 2, MAPPED = 4, EXHAUSTED = 8, FOREIGN_NEW = 16, SHORTENED = 32 };
+enum { FORKED = 1, ENDED = 2, MAPPED = 4, EXHAUSTED = 8, FOREIGN_NEW = 16, SHORTENED = 32 };
+enum { LOST_CHILD = 64 };
 
 /* Frames form a tree, with the outermost at its root. The first stands for none. */
 struct frame {

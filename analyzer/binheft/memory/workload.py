@@ -18,7 +18,7 @@ from binheft.memory.runs import Marks, Run
 from binheft.model.arrays import Ints
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.memory import MemoryOptions, Subject
-from binheft.model.platforms import Architecture
+from binheft.model.platforms import Architecture, Format
 from binheft.model.used import CodeUse, UsedOptions
 
 _ONLY_HERE = "which functions run can be seen only for x86-64 programs on Linux"
@@ -76,11 +76,12 @@ def run_workload(subject: Subject, options: UsedOptions, report: Callable[[str],
         functions = _read_modules(launch, plain, options, notes, report)
         report(f"running {subject.name}, to see which functions run")
         watched = _marked_run(launch, plain, functions)
-    if late := watched.called.keys() - plain.resident_code.keys():
-        names = ", ".join(sorted(Path(path).name for path in late))
+    if unsteady := watched.called.keys() ^ plain.resident_code.keys():
+        names = ", ".join(sorted(Path(path).name for path in unsteady))
+        if options.modules and unsteady & functions.keys():
+            raise BinheftError(f"{subject.name}: only one of two runs loaded {names}")
         notes.append(f"Not watched, as only one of the two runs loaded them: {names}.")
-    if lost := functions.keys() - watched.called.keys():
-        raise BinheftError(f"{subject.name}: only one of two runs loaded {Path(min(lost)).name}")
+        functions = {path: own for path, own in functions.items() if path not in unsteady}
     modules = [
         Watched(
             path, _name(path, list(functions)), own, watched.called[path], plain.resident_code[path]
@@ -105,8 +106,9 @@ def _read_modules(
         report(f"finding the functions of {Path(path).name}")
         try:
             analysis = analysed(path, options.by, options.debug_file)
-            if analysis.image.architecture != Architecture.X86_64:
-                raise UnavailableError(f"{_ONLY_HERE}, and it is for {analysis.image.architecture}")
+            image = analysis.image
+            if (image.format, image.architecture) != (Format.ELF, Architecture.X86_64):
+                raise UnavailableError(f"{_ONLY_HERE}, not {image.format} for {image.architecture}")
             functions[path] = Functions(analysis)
         except BinheftError as error:
             if chosen or path == str(launch.path.resolve()):
@@ -114,6 +116,8 @@ def _read_modules(
             notes.append(
                 f"{Path(path).name} was not watched: {str(error).removeprefix(f'{path}: ')}."
             )
+    if not functions:
+        raise UnavailableError(f"{_ONLY_HERE}, and it ran none")
     return functions
 
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -67,6 +68,26 @@ void handle(int number) { xmalloc(5555); }
 void interrupted(void) { signal(SIGUSR1, handle), raise(SIGUSR1), kept = NULL; }
 void *in_thread(void *unused) { return xmalloc(4444), NULL; }
 
+void *use_stack(void *barrier) {
+    char frame[MIB];
+    kept = memset(frame, 1, MIB);
+    pthread_barrier_wait(barrier);
+    return sleep(120), NULL;
+}
+
+void start_worker(void) {
+    static pthread_barrier_t barrier;
+    pthread_t thread;
+    pthread_barrier_init(&barrier, NULL, 2);
+    pthread_create(&thread, NULL, use_stack, &barrier);
+    pthread_barrier_wait(&barrier);
+}
+
+void confined(void) {
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0});
+    hoard();
+}
+
 int main(int count, char **words) {
     char *nothing[] = {NULL};
     pthread_t thread;
@@ -74,7 +95,8 @@ int main(int count, char **words) {
 #define IS(step) (!strcmp(words[at], step))
 #define STEP(name) if (IS(#name)) name()
         STEP(churn); STEP(hoard); STEP(borrow); STEP(lazy); STEP(arena); STEP(scratch);
-        STEP(grow); STEP(replace); STEP(cut); STEP(interrupted);
+        STEP(grow); STEP(replace); STEP(cut); STEP(interrupted); STEP(start_worker);
+        STEP(confined);
         if (IS("descend"))
             descend(100);
         if (IS("thread"))
