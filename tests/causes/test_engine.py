@@ -245,3 +245,8 @@ def test_an_upheaval_is_not_pinned_on_one_function(tmp_path):
     causes = edit(tmp_path, source("earlier", 1), source("later", 3))
     assert not causes.main.parts
     assert any("Much came and went" in note for note in causes.notes)
+
+
+def test_a_build_that_alone_is_stripped_blames_no_symbol(tmp_path):
+    causes = edit(tmp_path, LOOPS, {}, more=("-s",), metric="file")
+    assert [row.kind for row in causes.rows] == [CauseKind.UNKNOWN]

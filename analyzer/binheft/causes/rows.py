@@ -20,11 +20,13 @@ from binheft.model.sections import Class
 MOST_NAMED = 500
 """Demangling takes time, and no one reads further."""
 _MOST_PARTS = 5
+HEADERS = Cause(CauseKind.OVERHEAD, "[headers and padding]", 0)
+UNKNOWN = Cause(CauseKind.UNKNOWN, "[bytes with no known owner]", 0)
 _OVERHEADS = {
     Class.DEBUG: "[debug information and symbol tables]",
     Class.LINKING: "[linking tables]",
     Class.UNWIND: "[unwind tables]",
-    Class.OTHER: "[headers and padding]",
+    Class.OTHER: HEADERS.name,
 }
 _IN_A_FILE = (CauseKind.SYMBOL, CauseKind.INLINED, CauseKind.RENAMED, CauseKind.INSTANCES)
 
@@ -39,7 +41,7 @@ def book_pools(change: Change, books: Books, rest: int) -> None:
         entry = books.add([Cause(CauseKind.OVERHEAD, name, 0)])[0]
         books.charge(np.flatnonzero(is_pool & (classes == kind)), entry)
         books.delta[entry] += rest * (kind == Class.OTHER)
-    entry = books.add([Cause(CauseKind.UNKNOWN, "[bytes with no known owner]", 0)])[0]
+    entry = books.add([UNKNOWN])[0]
     books.charge(np.flatnonzero(is_pool & ~among(classes, list(_OVERHEADS))), entry)
 
 
@@ -52,10 +54,10 @@ def named_causes(change: Change, books: Books, merge: bool) -> tuple[list[Cause]
     listed[moved] |= (cause_of[moved] == moved) & change.is_counted[moved]
     entries = np.flatnonzero(listed)
     entries = entries[np.argsort(-np.abs(totals[entries]), kind="stable")]
-    is_unknown = [
+    placeless = [
         len(change) + i for i, own in enumerate(books.further) if own.kind not in _IN_A_FILE
     ]
-    kept = (np.arange(len(entries)) < MOST_NAMED) | among(entries, is_unknown)
+    kept = (np.arange(len(entries)) < MOST_NAMED) | among(entries, placeless)
     rest, entries = entries[~kept], entries[kept]
 
     symbols = entries[entries < len(change)]

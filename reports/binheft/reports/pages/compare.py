@@ -142,7 +142,11 @@ def _headline(comparison: Comparison, causes: Causes | None, files_differ: bool)
     sentence += f": {', '.join(parts)}." if parts else "."
     cause = _main_cause(comparison, causes) if causes else ""
     is_asked_for = comparison.query.by not in _DEFAULT_VIEWS or comparison.query.only
-    row = _largest_row(comparison) if is_asked_for or not (cause or (lead and is_package)) else ""
+    # Beside a plain symbol the row still says where it is. Beside more, it is only more to read.
+    has_story = cause and causes and causes.main and cause_remark(causes.main)
+    row = (
+        _largest_row(comparison) if is_asked_for or not (has_story or (lead and is_package)) else ""
+    )
     return " ".join(filter(None, (lead, sentence, cause, row)))
 
 
