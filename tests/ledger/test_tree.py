@@ -8,7 +8,7 @@ from binheft.ledger.namesakes import Pairs, qualifiers
 from binheft.ledger.sums import Sums
 from binheft.ledger.tables import chain_ends
 from binheft.ledger.tree import Tree, children_of, count_distinct, leaves_of, levels_of, ranked
-from binheft.model.arrays import ints, ordinals_of, repeated
+from binheft.model.arrays import containing, ints, ordinals_of, repeated
 from binheft.model.folding import folded, split_top
 from binheft.model.ledger import Labels
 from binheft.model.names import Names
@@ -140,3 +140,10 @@ def test_namesakes_get_the_least_that_tells_them_apart() -> None:
 def test_a_chain_of_pointers_ends_at_a_long_step() -> None:
     points = ints([0, 8, 24, 100, 108])
     assert chain_ends(points, ints([0, 8, 100]), 16).tolist() == [24, 24, 108]
+
+
+def test_long_runs_of_points_find_their_ranges() -> None:
+    starts, ends = ints([0, 3000, 9000]), ints([2000, 9000, 9500])
+    points = np.append(np.arange(-100, 10000), [5, 9400, 2500])
+    expected = [next((i for i in range(3) if starts[i] <= p < ends[i]), -1) for p in points]
+    assert containing(starts, ends, points).tolist() == expected

@@ -11,7 +11,7 @@ from binheft.formats.machines import machine_of
 from binheft.ledger.anonymous import reach
 from binheft.ledger.layers import Layers
 from binheft.ledger.users import Referrers
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, pick, stable_order
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, pick, spread, stable_order
 from binheft.model.image import Image, Kind, References
 from binheft.model.names import Names
 from binheft.model.sections import Class
@@ -47,9 +47,9 @@ def paint_tables(
 
     longest = _longest_guesses(image, size, user)
     known = np.where(holds_pointer, chain_ends(slots.source, position, LONGEST_GUESS) - position, 0)
-    for row in np.flatnonzero(is_jump & ~holds_pointer & (size > longest)).tolist():
-        known[row] = _CASE * _count_cases(image, position[row], size[row], user[row])
-        longest[row] = 0
+    long = np.flatnonzero(is_jump & ~holds_pointer & (size > longest))
+    known[long] = _CASE * _count_cases(image, position[long], size[long], user[long])
+    longest[long] = 0
     size = np.minimum(size, known + longest)
 
     kind = np.select([is_jump, holds_pointer], [Kind.JUMP_TABLE, Kind.POINTER_TABLE], Kind.CONSTANT)
@@ -101,7 +101,10 @@ def _is_case_of(image: Image, user: Ints, target: Ints) -> Bools:
     return found
 
 
-def _count_cases(image: Image, table: int, room: int, user: int) -> int:
-    entries = table + _CASE * np.arange(min(room // _CASE, _MOST_CASES))
-    targets = _cases(image, entries, np.full_like(entries, table))
-    return int(np.append(_is_case_of(image, np.full_like(entries, user), targets), False).argmin())
+def _count_cases(image: Image, tables: Ints, room: Ints, users: Ints) -> Ints:
+    """How many of each table's first entries lead into the function that uses it."""
+    counts = np.minimum(room // _CASE, _MOST_CASES)
+    table, entries = np.repeat(np.arange(len(tables)), counts), spread(tables, counts, _CASE)
+    wrong = ~_is_case_of(image, users[table], _cases(image, entries, tables[table]))
+    np.minimum.at(counts, table[wrong], (entries - tables[table])[wrong] // _CASE)
+    return counts

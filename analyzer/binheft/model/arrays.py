@@ -16,7 +16,7 @@ Records = NDArray[Any]
 NOWHERE = -1
 """The position, address or index of something that has none."""
 
-_FEW = 16
+_FEW, _RUN = 16, 512
 
 
 def ints(values: Any = ()) -> Ints:
@@ -86,9 +86,30 @@ def containing(starts: Ints, ends: Ints, points: Ints) -> Ints:
     """For each point, the index of the sorted, disjoint range that holds it, or NOWHERE."""
     if not len(starts):
         return filled(len(points), NOWHERE)
-    index = ints(np.searchsorted(starts, points, "right")) - 1
+    index = _ranks(starts, points) - 1
     index[points >= ends[index]] = NOWHERE
     return index
+
+
+def _ranks(starts: Ints, points: Ints) -> Ints:
+    """How many starts are at or before each point.
+
+    Long runs of points often lie in one section, and then their least and greatest tell for all.
+    """
+    if len(points) < _RUN * len(starts):
+        return ints(np.searchsorted(starts, points, "right"))
+    runs = np.arange(0, len(points), _RUN)
+    low, high = (
+        np.searchsorted(starts, extreme.reduceat(points, runs), "right")
+        for extreme in (np.minimum, np.maximum)
+    )
+    mixed = low != high
+    if mixed.mean() > 1 / 2:
+        return ints(np.searchsorted(starts, points, "right"))
+    ranks = ints(np.repeat(low, _RUN)[: len(points)])
+    rows = np.flatnonzero(np.repeat(mixed, _RUN)[: len(points)])
+    ranks[rows] = np.searchsorted(starts, points[rows], "right")
+    return ranks
 
 
 def pick(values: Ints, index: Ints) -> Ints:
