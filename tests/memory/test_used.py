@@ -192,7 +192,7 @@ def test_an_order_needs_names_which_a_debug_file_can_give(wide, tmp_path):
     flags = "--load", tmp_path / "lib.so", "--call=sparse", "--order-file", tmp_path / "order"
     assert "lib.so is stripped" in refusal("used", *flags)
     assert not (tmp_path / "order").exists()
-    assert binheft("used", *flags, "--module=lib", "--debug-file", wide).returncode == 0
+    assert binheft("used", *flags, "--debug-file", wide).returncode == 0
     assert "f16" in (tmp_path / "order").read_text().split()
 
 

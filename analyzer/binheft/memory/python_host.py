@@ -70,9 +70,9 @@ def python_host(path: Path, name: str) -> tuple[tuple[str, ...], str]:
 
 def _interpreter(path: Path) -> str:
     """That of the environment that it is installed in, else ours, else one of its version."""
-    for folder in path.parents:
-        if (folder / "pyvenv.cfg").is_file() and "site-packages" in path.relative_to(folder).parts:
-            return str(folder / "bin" / "python")
+    installed = re.match(r"(.*)/lib(?:64)?/(python[\d.t]+)/site-packages/", path.as_posix())
+    if installed and (own := shutil.which(f"{installed[1]}/bin/{installed[2]}")):
+        return own
     tag = re.search(r"\.cpython-(\d)(\d+t?)", path.name)
     if tag is None or path.name.endswith(EXTENSION_SUFFIXES[0]):
         return sys.executable

@@ -14,6 +14,8 @@ import psutil
 from binheft.memory.runs import LAST_SAMPLE_NOTE, Capture, Job, Reading, Run, sampling_interval
 
 _POLL_SECONDS = 0.001
+_BRIEF_SECONDS = 0.05
+"""Listing children reads every process of the machine, which takes longer than a brief program."""
 
 
 class Piped:
@@ -118,7 +120,8 @@ def run_sampled(job: Job) -> Run:
             with contextlib.suppress(psutil.Error):
                 # The load host stops itself after each step, and the hook stops it at its exit.
                 stopped = piped.is_stopped()
-                reading = _sample(root, seconds, seen, run)
+                family = stopped or printed or seconds > _BRIEF_SECONDS
+                reading = _sample(root, family, seconds, seen, run)
                 if stopped:
                     stops.append(reading)
                     root.resume()
@@ -140,7 +143,7 @@ def run_sampled(job: Job) -> Run:
         seconds, rss = max(run.timeline, key=lambda point: point[1])
         run.reading, run.reading_sampled = Reading(seconds, figures={"rss": rss}), True
     elif stops and not job.line:
-        run.reading = stops[-1]
+        run.reading, run.wall_seconds = stops[-1], stops[-1].seconds
     elif not run.reached_line:
         run.reading_sampled = True
         run.notes.append(LAST_SAMPLE_NOTE)
@@ -153,7 +156,7 @@ def _reaped_cpu_seconds() -> float:
 
 
 def _sample(
-    root: psutil.Process, seconds: float, seen: dict[psutil.Process, float], run: Run
+    root: psutil.Process, family: bool, seconds: float, seen: dict[psutil.Process, float], run: Run
 ) -> Reading:
     figures = {"rss": 0}
 
@@ -164,10 +167,9 @@ def _sample(
             times = process.cpu_times()
             seen[process] = times.user + times.system
 
-    # Listing children reads every process of the machine, by when a brief program has gone.
     add(root)
     with contextlib.suppress(psutil.Error):
-        for child in root.children(recursive=True):
+        for child in root.children(recursive=True) if family else ():
             add(child)
     reading = Reading(seconds, figures=figures)
     if figures["rss"]:

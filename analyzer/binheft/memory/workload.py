@@ -99,19 +99,20 @@ def _read_modules(
     host = str(Path(launch.job.program).resolve()) if launch.job.pauses else ""
     loaded = [path for path in run.resident_code if path != host or launch.in_python]
     chosen = [path for typed in options.modules for path in _meant(typed, loaded, launch.subject)]
-    if options.debug_file and options.debug_file.is_file() and len(set(chosen)) != 1:
-        raise BinheftError("--debug-file is for one program or library: name it with --module")
+    named = set(chosen) or {str(launch.path.resolve())}
+    if options.debug_file and options.debug_file.is_file() and len(named) > 1:
+        raise BinheftError("--debug-file is for one module; for several, give a folder")
     functions = {}
     for path in dict.fromkeys(chosen or loaded):
         report(f"finding the functions of {Path(path).name}")
         try:
-            analysis = analysed(path, options.by, options.debug_file)
+            analysis = analysed(path, options.by, options.debug_file if path in named else None)
             image = analysis.image
             if (image.format, image.architecture) != (Format.ELF, Architecture.X86_64):
                 raise UnavailableError(f"{_ONLY_HERE}, not {image.format} for {image.architecture}")
             functions[path] = Functions(analysis)
         except BinheftError as error:
-            if chosen or path == str(launch.path.resolve()):
+            if path in named:
                 raise
             notes.append(
                 f"{Path(path).name} was not watched: {str(error).removeprefix(f'{path}: ')}."

@@ -17,7 +17,7 @@ _SHOWN_SHARE = 0.02
 """A log shows the several stacks of one function as far as each has this share of everything."""
 _SHOWN_CALLERS, _CALLER_LENGTH = 3, 48
 _KINDS = {HolderKind.HEAP: "heap", HolderKind.MAPPING: "mmap"}
-_UNHELD = "[no holder: mostly freed, but kept by malloc]"
+_UNHELD = "[no holder: what malloc keeps spare, and the loader's]"
 
 
 @dataclass(frozen=True)
