@@ -1,6 +1,10 @@
 """A small library with savings planted in it, and build files for it."""
 
+import tempfile
 from pathlib import Path
+from typing import Any
+
+from tests.tools import binheft_json, run
 
 DEAD = 40_000
 """The bytes of a table that nothing reads."""
@@ -63,3 +67,18 @@ def write(folder: Path, files: dict[str, str]) -> Path:
 
 def planted(folder: Path, files: dict[str, str]) -> Path:
     return write(folder, {"plant.c": LIBRARY, "plant.h": HEADER, "test.c": TEST, **files})
+
+
+def shrink(folder: Path, *arguments: str | Path, **options: Any) -> dict[str, Any]:
+    return binheft_json("shrink", *arguments, cwd=folder, **options)
+
+
+def step_with(report: dict[str, Any], flag: str) -> dict[str, Any]:
+    (step,) = (step for step in report["steps"] if flag in step["flags"])
+    return step
+
+
+def stripped(file: str | Path) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        run("strip", "-o", copy := Path(folder, "copy"), file)
+        return copy.stat().st_size

@@ -20,7 +20,7 @@ from binheft.shrink.builder import Builder
 from binheft.shrink.choices import Choice
 from binheft.shrink.figures import figures_of, require_metric
 from binheft.shrink.goal import Goal
-from binheft.shrink.running import Runner, slowdown
+from binheft.shrink.running import Runner, slowdown, steady_part
 from binheft.shrink.stage import Journal, Tree
 from binheft.shrink.trees import Trees, compiled_part
 
@@ -34,6 +34,8 @@ class Size:
     content: int = 0
     noise: int = 0
     """How far from `value` another run could be."""
+    steady: int | None = None
+    """The part of an RSS that does not move by chance."""
     problem: str = ""
     notes: list[str] = field(default_factory=list)
     forced: bool = False
@@ -53,6 +55,7 @@ class Start:
 
     value: int
     content: int
+    steady: int | None
     has_tests: bool
     loads: bool
     checksum: str | None
@@ -222,7 +225,9 @@ class Bench:
         if not (metric := run.metrics.get(self.goal.metric)):
             why = run.not_run or run.no_heap or f"{run.system} does not report it"
             raise BinheftError(f"{self.goal.metric} cannot be measured: {why}")
-        return replace(size, value=int(metric.median), noise=int(metric.high - metric.low))
+        steady = steady_part(run, self.baseline.artifact) if run.rows else None
+        noise = int(metric.high - metric.low)
+        return replace(size, value=int(metric.median), noise=noise, steady=steady)
 
     def _lost_exports(self, path: Path, choice: Choice) -> str:
         interface = self.baseline.interfaces.get(path)
@@ -255,7 +260,9 @@ class Bench:
         )
         can_relink = bool(untouched) and self._relinks_alike(size)
         assert size.value is not None
-        return Start(size.value, size.content, has_tests, loads, checksum, can_relink, notes)
+        return Start(
+            size.value, size.content, size.steady, has_tests, loads, checksum, can_relink, notes
+        )
 
     def _tests_pass(self, notes: list[str]) -> bool:
         setup = self.builder.setup

@@ -23,6 +23,10 @@ class Goal:
     def needs_a_run(self) -> bool:
         return self.metric in RUN_METRICS
 
+    @property
+    def counts_clean_pages(self) -> bool:
+        return self.metric in ("rss", "pss", "peak_rss")
+
     def allows(self, lever: Lever) -> bool:
         return lever.risk is None or lever.risk in self.allowed
 

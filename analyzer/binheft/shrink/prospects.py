@@ -87,7 +87,7 @@ def levers_for(baseline: Baseline, goal: Goal, has_macro: bool) -> list[Lever]:
     """Those that have a meaning for this kind of file and this metric."""
     left_out = {
         table.DOC_STRINGS: not has_macro,
-        table.ORDER_FUNCTIONS: goal.metric not in ("rss", "pss", "peak_rss"),
+        table.ORDER_FUNCTIONS: not goal.counts_clean_pages,
         table.STRIP: goal.metric not in ("file", "download", "debug"),
         table.FIXED_ADDRESS: not baseline.only_programs,
     }

@@ -48,7 +48,9 @@ class Runner:
         setup = self.builder.setup
         runs = setup.runs or MemoryOptions.runs
         options = MemoryOptions(
-            runs if precisely else min(runs, _FEW_RUNS), heap=self.goal.metric in HEAP_METRICS
+            runs if precisely else min(runs, _FEW_RUNS),
+            heap=self.goal.metric in HEAP_METRICS,
+            by="module" if self.goal.counts_clean_pages else None,
         )
         if setup.checkpoint and setup.run:
             options = replace(options, at="line", line=setup.checkpoint)
@@ -76,6 +78,11 @@ class Runner:
             return "it hangs"
         said = self.builder.plain(done.stderr.strip().rpartition("\n")[2])
         return (said.removeprefix("OSError: ") or "it crashes") if done.returncode else ""
+
+
+def steady_part(run: Measurement, artifact: Path) -> int:
+    """Its RSS without the clean pages of other files, which a shift in their addresses changes."""
+    return sum(row.resident if row.name == artifact.name else row.dirty for row in run.rows)
 
 
 def slowdown(before: Measurement, after: Measurement, limit: float) -> float | None:

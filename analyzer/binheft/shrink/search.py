@@ -58,6 +58,7 @@ class _State:
     choice: Choice
     value: int
     content: int
+    steady: int | None
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ class Search:
         self._bench, self._chooser, self._prospects = bench, chooser, prospects
         self._goal, self._progress = bench.goal, progress
         plain = chooser.choice((), chooser.toolchain.linker)
-        self.best = self._base = _State(plain, bench.start.value, bench.start.content)
+        self.best = self._base = _State(
+            plain, bench.start.value, bench.start.content, bench.start.steady
+        )
         """`_base` also has the levers that saved bytes inside padding, and may yet save a page."""
         self.notes: list[str] = []
         self._kept: list[_Kept] = []
@@ -128,7 +131,9 @@ class Search:
             early = _FIRST.index(lever) - len(_FIRST) if lever in _FIRST else 0
             return _LAST.index(lever) + 1 if group == (lever,) and lever in _LAST else early
 
-        return sorted((group for group in groups if group not in beyond), key=turn) + beyond
+        return sorted((group for group in groups if group not in beyond), key=turn) + [
+            (lever,) for group in beyond for lever in group
+        ]
 
     def _may_compile(self, lever: Lever) -> bool:
         own = lever.compilers.get(self._chooser.toolchain.compiler, Flags())
@@ -167,6 +172,8 @@ class Search:
             return self._drop(group, Status.REJECTED, self._delta(size), size.problem, way)
         switched = way.linker != self._base.choice.linker
         gains = self.best.value - size.value > self._least_gain(size, switched)
+        if size.steady is not None and self.best.steady is not None:
+            gains &= self.best.steady - size.steady > SMALLEST_RESIDENT_CHANGE
         if not gains and (switched or not self._may_ride(group, size)):
             reason = "it saves too little to change the linker for" if switched else "it is noise"
             reason = reason if size.value < self.best.value else "it saves nothing"
@@ -181,7 +188,7 @@ class Search:
         bench.keep(way)
         self.notes += size.notes
         group, delta = (*group, *self._riders()), size.value - self.best.value
-        self._base = _State(way, size.value, size.content)
+        self._base = _State(way, size.value, size.content, size.steady)
         if gains:
             self._kept.append(_Kept(group, delta, verdict, switched))
             self.best = self._base
