@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -157,21 +158,25 @@ def _stripped(file: Path, project: Project) -> int:
 
 
 def _by_hand(name: str, project: Project, environment: dict[str, str]) -> int:
+    """Each build is kept, so that a second run of the benchmark measures only binheft again."""
     sizes = []
     for compile, link in project.picks:
-        root = _unpacked(name, project, CACHE / "by-hand" / name)
-        (root / "std.map").write_text(_STD)
-        command = project.build.format(c=compile, ld=link.format(script=root / "std.map"))
-        done = subprocess.run(command, shell=True, cwd=root, env=environment, capture_output=True)
-        if done.returncode:
-            print(f"{name}: does not build with {compile} {link}", file=sys.stderr)
-        else:
-            sizes.append(_stripped(root / project.artifact, project))
+        folder = CACHE / "by-hand" / f"{name}-{zlib.crc32(f'{compile} {link}'.encode()):08x}"
+        if not (folder / "built").exists():
+            root = _unpacked(name, project, folder)
+            (root / "std.map").write_text(_STD)
+            command = project.build.format(c=compile, ld=link.format(script=root / "std.map"))
+            subprocess.run(
+                command, shell=True, cwd=root, env=environment, stdout=sys.stderr, check=True
+            )
+            shutil.copy(root / project.artifact, folder / "built")
+        sizes.append(_stripped(folder / "built", project))
     return min(sizes)
 
 
 def _row(name: str, project: Project) -> str:
     environment = {**os.environ, "BINHEFT_CACHE": str(CACHE / "work"), **project.environment}
+    best = _by_hand(name, project, environment)
     root = _unpacked(name, project, CACHE / "sources" / name)
     if project.config:
         (root / "binheft.toml").write_text(project.config)
@@ -181,7 +186,6 @@ def _row(name: str, project: Project) -> str:
     (out / "printed.txt").write_bytes(printed)
     report = json.loads((out / "report.json").read_bytes())
     before, after = report["before"], _stripped(Path(report["artifact"]), project)
-    best = _by_hand(name, project, environment)
     cells = [name, project.kind, f"{before:,}", f"{after:,}", f"{1 - after / before:.1%}"]
     cells += [f"{best:,}", f"{(before - after) / (before - best):.1%}", str(report["builds"])]
     return f"| {' | '.join(cells)} | {'pass' if report['check'] else 'none'} |"

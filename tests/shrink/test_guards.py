@@ -75,8 +75,11 @@ def test_leaked_exports_go_and_the_api_stays(tmp_path):
     files = {
         "Makefile": f"MORE = libhelp.a\n{CXX_MAKE}libhelp.a: help.o\n\tar rc $@ $^\n",
         "help.cc": f"{helpers} int promised() {{ return 3; }}",
-        "include/plant.h": "int promised();",
+        "include/plant.h": "int promised(); struct Shown { int a(), b(); };",
         "plant.cc": """#include <map>
+        #include "include/plant.h"
+        struct Private { int c(); };
+        int Shown::a() { return 1; } int Shown::b() { return 2; } int Private::c() { return 3; }
         int helper7(int);
         int api(int n) { std::map<int, int> m; while (n--) m[n] = n; return helper7(m.size()); }""",
         "test.cc": "int api(int); int main() { return api(2) != 14; }",
@@ -85,11 +88,16 @@ def test_leaked_exports_go_and_the_api_stays(tmp_path):
     run("make", cwd=folder)
     assert any(name.startswith("_ZNSt") for name in exports(folder / "libplant.so"))
     report = shrink(folder, "--allow=exports", "--builds=4")
-    assert sorted(exports(report["artifact"])) == ["_Z3apii", "_Z8promisedv"]
+    assert sorted(exports(report["artifact"])) == [
+        "_Z3apii",
+        "_Z8promisedv",
+        "_ZN5Shown1aEv",
+        "_ZN5Shown1bEv",
+    ]
     assert step_with(report, "--version-script")["status"] == "kept"
     hiding = step_with(report, "-fvisibility=hidden")
     assert hiding["status"] == "rejected"
-    assert hiding["reason"].startswith("libplant.so would no longer export api(int)")
+    assert hiding["reason"].startswith("libplant.so would no longer export Shown::a()")
 
 
 @pytest.mark.parametrize(

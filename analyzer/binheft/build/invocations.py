@@ -60,7 +60,7 @@ class Invocation:
         start = max(0, at - 3) if is_zig and "-m" in words[:at] else at - bool(is_zig)
         arguments = tuple(words[at + 1 :])
         if tool == Tool.RUSTC:
-            arguments = tuple("\0".join(arguments).replace("\0-C\0", "\0-C").split("\0"))
+            arguments = tuple(re.sub(r"(^|\0)-C\0", r"\1-C", "\0".join(arguments)).split("\0"))
         tool = Tool.CL if "--driver-mode=cl" in arguments else tool
         return Invocation(tool, tuple(words[start : at + 1]), arguments, directory)
 

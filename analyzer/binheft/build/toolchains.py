@@ -1,6 +1,7 @@
 """Finding a C++ toolchain, and the flags that switch data elimination in it."""
 
 import importlib.util
+import os
 import platform
 import re
 import shutil
@@ -25,7 +26,10 @@ def dead_code_removal(toolchain: Toolchain) -> Flags:
         return Flags(("/Gy",), ("/OPT:REF", "/INCREMENTAL:NO"))
     if toolchain.format == Format.MACHO:
         return Flags(link=toolchain.link_flags)
-    return Flags(("-ffunction-sections",), (*toolchain.link_flags, "-Wl,--gc-sections"))
+    return Flags(
+        ("-ffunction-sections",),
+        (*toolchain.link_flags, *to_collect(toolchain), "-Wl,--gc-sections"),
+    )
 
 
 def data_elimination(toolchain: Toolchain, on: bool) -> Flags:
@@ -58,10 +62,36 @@ def find_toolchain(name: str | None = None, target: str | None = None) -> Toolch
         raise BinheftError(f"toolchain {name}: {error}") from error
 
 
+def project_toolchain(name: str | None, target: str | None) -> Toolchain:
+    """As `find_toolchain`, for a user's project, which needs this system's C library."""
+    found = find_toolchain(name, target)
+    if found.name != "zig" or found.format != Format.PE or target:
+        return found
+    zig, chosen = found.cc[0], ("-target", f"{found.architecture}-windows-gnu")
+    cc, cxx = (zig, "cc", *chosen), (zig, "c++", *chosen)
+    return Toolchain(
+        Format.PE, Compiler.CLANG, Linker.LLD, "zig", found.version, cc, cxx, (zig, "ar")
+    )
+
+
+def to_collect(toolchain: Toolchain) -> Words:
+    """What else a link needs to drop anything. `zig cc` keeps all of a PE that has a PDB."""
+    needs_it = (toolchain.name, toolchain.format, toolchain.linker) == (
+        "zig",
+        Format.PE,
+        Linker.LLD,
+    )
+    return ("-s",) if needs_it else ()
+
+
 def toolchain_variables(toolchain: Toolchain) -> dict[str, str]:
     """What makes a build system use it."""
     programs = {"CC": toolchain.cc, "CXX": toolchain.cxx, "AR": toolchain.archiver}
-    return {name: shown(words) for name, words in programs.items()}
+    # CMake and make take a backslash for an escape.
+    return {
+        name: shown([word.replace(os.sep, "/") for word in words])
+        for name, words in programs.items()
+    }
 
 
 def _first_installed() -> Toolchain:

@@ -36,7 +36,7 @@ from binheft.build.source_copy import (
 from binheft.build.toolchains import (
     data_elimination,
     dead_code_removal,
-    find_toolchain,
+    project_toolchain,
     toolchain_variables,
 )
 from binheft.build.trees import BUILD_TREE_MARKS, remove_tree
@@ -78,7 +78,7 @@ def build_own_project(
     run = program_words(config, "[build] run", project.run)
     if not (toolchain_name or target):
         toolchain_name, target = settings.toolchain, settings.target
-    chosen = find_toolchain(toolchain_name, target) if toolchain_name or target else None
+    chosen = project_toolchain(toolchain_name, target) if toolchain_name or target else None
     likely = chosen or replace(_likely_toolchain(), link_flags=())
     # No build system would find the zig that pip installed.
     chosen = likely if likely.name == "zig" and not settings.variants else chosen
@@ -119,7 +119,7 @@ def build_own_project(
 def _likely_toolchain() -> Toolchain:
     """A build system may find a compiler that is not on PATH, as CMake does Visual Studio's."""
     with suppress(BinheftError):
-        return find_toolchain()
+        return project_toolchain(None, None)
     if sys.platform == "win32":
         return Toolchain(Format.PE, Compiler.MSVC, Linker.LINK)
     return Toolchain(Format.ELF, Compiler.GCC, Linker.BFD)

@@ -42,7 +42,7 @@ OPTIMIZE_SIZE = Lever(
 OPTIMIZE_SMALLEST = Lever(
     "optimize-smallest", "Optimise for size above all", Sign.CODE, 0.03,
     _for(_GNU, "-Oz") | _for(_CLANG_CL, "/clang:-Oz") | _for(_RUSTC, profile='opt-level = "z"'),
-    price="The code may run much slower.",
+    price=OPTIMIZE_SIZE.price,
 )
 COLLECT = Lever(
     "collect", "Drop unreferenced code and data", Sign.CODE, 0.1,
@@ -102,13 +102,13 @@ HIDE = Lever(
     price="Clients cannot link to what is not marked for export.",
 )
 VERSION_SCRIPT = Lever(
-    "version-script", "Do not export what leaks from other libraries", Sign.EXPORTS, 0.3,
+    "version-script", "Do not export what is no part of the API", Sign.EXPORTS, 0.3,
     _for(_GNU + _RUSTC),
     _for(_LD, link=f"-Wl,--version-script={RECIPE}{EXPORTS_FILE}")
     | _for(_LD64, link=f"-Wl,-unexported_symbols_list,{RECIPE}{EXPORTS_FILE}"),
     formats=(*_UNIX, Format.PE),
     risk=Risk.EXPORTS,
-    price="Clients cannot link to its copies of std:: templates and of static libraries.",
+    price="Clients cannot link to its private classes, or its copies of std:: and other libraries.",
 )
 BIND_SYMBOLIC = Lever(
     "bind-symbolic", "Call its own functions directly", Sign.PLT, 0.5,

@@ -3,7 +3,7 @@
 import filecmp
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -162,8 +162,6 @@ def making(
     return [*(crates or compiles), *filter(None, [link])]
 
 
-def cmake_target(command: Invocation) -> str | None:
-    """By the folder of its objects."""
-    words = map(str, command.outputs if command.sources else command.arguments)
-    found = (re.search(r"CMakeFiles[/\\]([^/\\]+)\.dir[/\\]", word) for word in words)
-    return next((target[1] for target in found if target), None)
+def cmake_targets(paths: Iterable[Path | str]) -> set[str]:
+    """Those whose objects these are."""
+    return {name for path in paths for name in re.findall(r"([\w.+-]+)\.dir[/\\]", str(path))}

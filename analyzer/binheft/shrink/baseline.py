@@ -7,12 +7,12 @@ from pathlib import Path
 from binheft.build.commands import Progress
 from binheft.build.identify import toolchain_used
 from binheft.build.invocations import Invocation, optimisation_levels
-from binheft.build.project import find_artifacts, is_linked, is_shared
+from binheft.build.project import find_artifacts, is_shared
 from binheft.levers.toolchain import Flags, Toolchain, Words
 from binheft.model.errors import BinheftError
 from binheft.shrink.artifacts import (
     choose_artifact,
-    cmake_target,
+    cmake_targets,
     link_of,
     making,
     products,
@@ -37,8 +37,6 @@ class Baseline:
     interfaces: dict[Path, Interface]
     """Of the artifact, and of every other shared library."""
     only_programs: bool
-    target: str | None
-    """What has CMake build the artifact alone."""
     recipe: Recipe
 
     @property
@@ -66,11 +64,9 @@ def build_baseline(builder: Builder, named: str | None, progress: Progress) -> B
         )
     libraries = [path for path in products([stage.build, stage.root]) if is_shared(path)]
     found = {
-        path: read_interface(path, link_of(path, everything), stage.root)
+        path: read_interface(path, link_of(path, everything), stage.root, stage.build)
         for path in dict.fromkeys([artifact, *libraries])
     }
-    link = link_of(artifact, everything) if is_linked(artifact) else None
-    own_cmake = setup.system == System.CMAKE and not setup.configured
     return Baseline(
         artifact,
         toolchain,
@@ -78,7 +74,6 @@ def build_baseline(builder: Builder, named: str | None, progress: Progress) -> B
         tuple(commands),
         {path: interface for path, interface in found.items() if interface},
         only_programs=not libraries,
-        target=cmake_target(link) if link and own_cmake else None,
         recipe=Recipe(
             setup,
             toolchain,
@@ -111,6 +106,6 @@ def _name(command: Invocation) -> str:
 def _programs_with(sources: frozenset[Path], commands: list[Invocation]) -> Words:
     """CMake's executables that compile some of these."""
     links = (own for own in commands if own.links and not is_shared(own.outputs[0]))
-    executables = set(map(cmake_target, links))
-    compiling = (cmake_target(own) for own in commands if sources.intersection(own.sources))
-    return tuple(sorted({name for name in compiling if name and name in executables}))
+    linked = cmake_targets(word for own in links for word in own.arguments)
+    compiles = (own for own in commands if sources.intersection(own.sources))
+    return tuple(sorted(linked & cmake_targets(path for own in compiles for path in own.outputs)))

@@ -78,6 +78,7 @@ class Bench:
         self.builds = 1
         self.seconds: dict[bool, list[float]] = {False: [], True: []}
         """What each trial took, by whether it compiled."""
+        self.seconds_to_judge: list[float] = []
         self.links_arrive = False
         self._order: list[str] = []
         self._compiled = {Tree.KEPT: Flags()}
@@ -97,9 +98,11 @@ class Bench:
     def size(self, choice: Choice, name: str) -> Size:
         if compiles := self.compiles(choice):
             self.builds += 1
-            self._compiled[Tree.TRIAL] = compiled_part(choice.flags)
+            self._compiled.pop(Tree.TRIAL, None)
         key = (self._question, choice.flags)
         size = self._journal.result(Size, key, lambda: self._timed_size(choice, name, compiles))
+        if compiles and size.value is not None:
+            self._compiled[Tree.TRIAL] = compiled_part(choice.flags)
         if size.forced:
             self.builds += 1
             self.force()
@@ -115,7 +118,10 @@ class Bench:
                 return Verdict(f"the build fails: {self.builder.cause(error, f'building {name}')}")
             return self.judge(choice, name)[0]
 
-        return self._journal.result(Verdict, (self._question, choice.flags), judged)
+        began = time.monotonic()
+        verdict = self._journal.result(Verdict, (self._question, choice.flags), judged)
+        self.seconds_to_judge.append(time.monotonic() - began)
+        return verdict
 
     def keep(self, choice: Choice) -> None:
         self._compiled[Tree.KEPT] = compiled_part(choice.flags)

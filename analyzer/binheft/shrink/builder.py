@@ -13,7 +13,7 @@ from binheft.build.watching import Watch, watch
 from binheft.levers.toolchain import Flags, Words
 from binheft.model.errors import BinheftError
 from binheft.shrink.recipes import Recipe
-from binheft.shrink.stage import Stage
+from binheft.shrink.stage import Stage, close_files
 from binheft.shrink.systems import Setup
 
 _LONGEST_COMMAND = 30_000
@@ -86,6 +86,7 @@ class Builder:
             words = [f"@{self.stage.folder / 'link.rsp'}"]
         output, aside = link.outputs[0], self.stage.folder / "before-relink"
         status = output.stat()
+        close_files()
         output.replace(aside)
         try:
             run_logged(

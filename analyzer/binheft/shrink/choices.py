@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from binheft.build.toolchains import to_collect
 from binheft.levers.lever import MACRO, Lever
-from binheft.levers.table import LTO, OTHER_LINKER
+from binheft.levers.table import COLLECT, LTO, OTHER_LINKER
 from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain, choosing
 from binheft.shrink.probe import Probe
 
@@ -30,6 +31,7 @@ class Chooser:
         if flags is None:
             return None
         flags = flags.replacing(MACRO, self.macro)
+        flags += Flags(link=to_collect(self.toolchain) if lever is COLLECT else ())
         return flags if self.links else replace(flags, link=())
 
     def linker_flags(self, linker: Linker) -> Flags:

@@ -26,7 +26,7 @@ _EXPORTING = re.compile(r"-rdynamic|-shared|.*[-,](export-dynamic|E|export_dynam
 class Interface:
     exports: Exports
     leaked: frozenset[str]
-    """Exports that came with a static library, and that no public header names."""
+    """Exports of static libraries and of private classes, which no public header names."""
     root: Path
 
     @cached_property
@@ -71,7 +71,9 @@ class Interface:
         return "\n".join([*lines, "  local:", *(f"    {name};" for name in dropped), "};\n"])
 
 
-def read_interface(file: Path, link: Invocation | None, root: Path) -> Interface | None:
+def read_interface(
+    file: Path, link: Invocation | None, root: Path, build: Path
+) -> Interface | None:
     """None for a file that offers nothing to link to, as most programs."""
     exports = read_exports(file)
     offered = is_shared(file) or (link and any(map(_EXPORTING.fullmatch, link.arguments)))
@@ -94,7 +96,27 @@ def read_interface(file: Path, link: Invocation | None, root: Path) -> Interface
     if any(word.endswith(".rlib") for word in link.arguments) or leaked == exports.api:
         leaked = frozenset()
     public = _named_in_headers(leaked, _words_in(_public_headers(root))) if leaked else frozenset()
-    return Interface(exports, leaked - public, root)
+    return Interface(exports, leaked - public | _of_private_classes(exports, root, build), root)
+
+
+def _of_private_classes(exports: Exports, root: Path, build: Path) -> frozenset[str]:
+    """A client cannot use a class or namespace that no header shows it."""
+    members = [name for name in exports.api if name.startswith("_ZN")]
+    tables = [name for name in exports.inline if re.match("_ZT[ISV]N", name)]
+    if not members:
+        return frozenset()
+    words = _words_in([*(_public_headers(root) or _headers(root)), *_headers(build)])
+
+    def is_private(name: str) -> bool:
+        shown = display_name(name.encode(errors="surrogateescape")).rpartition(" for ")[2]
+        scopes = re.match(r"(\w+::)*", f"{shown}::" if name.startswith("_ZT") else shown)
+        return bool(scopes and not words.issuperset(re.findall(r"\w+", scopes[0])))
+
+    private = frozenset(name for name in members if is_private(name) and not is_standard(name))
+    # Most of them: the headers are elsewhere, or a macro makes up the namespace.
+    if 2 * len(private) >= len(members):
+        return frozenset()
+    return private | {name for name in tables if is_private(name) and not is_standard(name)}
 
 
 def _defined_in(archives: Iterable[Path]) -> Iterator[str]:

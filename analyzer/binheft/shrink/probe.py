@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from binheft.levers.toolchain import Compiler, Flags, Toolchain, Words
+from binheft.model.platforms import Format
 from binheft.shrink.recipes import filled
 
 _PROGRAM = """\
@@ -58,7 +59,7 @@ class Probe:
         commands = [(*own.cc, *compile, "-c", source, "-o", "probe.o")]
         link = (*own.cxx, "probe.o", *flags.link, "-o", "probe.exe")
         # A PE would be started under wine, where that is set up.
-        runs = os.name == "nt" or own.format != "PE"
+        runs = os.name == "nt" or own.format != Format.PE
         return [*commands, link, *([run] * runs)] if own.cxx else commands
 
     def _complaint(self, command: Words) -> str:

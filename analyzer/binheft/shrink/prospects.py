@@ -66,12 +66,14 @@ class Prospects:
         seen = any(own.links for own in baseline.commands) or not flags.link
         if not self.signs[lever.sign] and lever.name not in self.predicted:
             return _LACKING[lever.sign]
+        if lever is table.DOC_STRINGS and not baseline.recipe.setup.no_docs:
+            return "name the macro that compiles them out as no_docs in [experiment]"
         if visible and seen and not any(misses(flags, baseline.commands)):
             return "the build has this already"
         if lever is table.OPTIMIZE_SIZE and baseline.levels == ("-Oz",):
             return "the build has -Oz already"
         if lever is table.VERSION_SCRIPT and not (interface and interface.has_leaks):
-            return "it exports nothing from std:: or from a static library"
+            return "it exports nothing of std::, of a static library or of a private class"
         if lever is table.VERSION_SCRIPT and self._has_argument("version-script|exported_symbols"):
             return "the build has its own list of exports"
         if lever is table.BIND_SYMBOLIC and not is_shared(baseline.artifact):
@@ -83,10 +85,12 @@ class Prospects:
         return any(re.search(pattern, word) for word in words)
 
 
-def levers_for(baseline: Baseline, goal: Goal, has_macro: bool) -> list[Lever]:
+def levers_for(prospects: Prospects, goal: Goal) -> list[Lever]:
     """Those that have a meaning for this kind of file and this metric."""
+    baseline = prospects.baseline
+    has_docs = baseline.recipe.setup.no_docs or table.DOC_STRINGS.name in prospects.predicted
     left_out = {
-        table.DOC_STRINGS: not has_macro,
+        table.DOC_STRINGS: not has_docs,
         table.ORDER_FUNCTIONS: not goal.counts_clean_pages,
         table.STRIP: goal.metric not in ("file", "download", "debug"),
         table.FIXED_ADDRESS: not baseline.only_programs,

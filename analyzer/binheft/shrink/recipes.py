@@ -84,8 +84,10 @@ class Recipe:
 
     @property
     def can_force(self) -> bool:
-        has_shell = os.name != "nt" or self.toolchain.microsoft
-        return not self.forceful and has_shell and self.toolchain.compiler != Compiler.RUSTC
+        if self.toolchain.compiler == Compiler.RUSTC:
+            # Its variables win over a config file.
+            return self._system == System.CARGO
+        return not self.forceful and (os.name != "nt" or self.toolchain.microsoft)
 
     @property
     def works_by_variables(self) -> bool:
@@ -251,7 +253,7 @@ class Recipe:
 
     def _wrap(self, flags: Flags, folder: Path, root: Path) -> bool:
         """Write stand-ins for the compilers, if this recipe works by them."""
-        if not self.forceful or self.toolchain.microsoft:
+        if not self.forceful or self.toolchain.compiler not in (Compiler.GCC, Compiler.CLANG):
             return False
         flags = filled(flags, "$here/..", re.sub(r'([$`"\\])', r"\\\1", str(root)))
         parts = {"compile": flags.compile, "cxx": flags.cxx, "link": flags.link}

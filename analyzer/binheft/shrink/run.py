@@ -1,5 +1,6 @@
 """Finding the flags that make a project's build smallest, and proving them."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,11 +18,16 @@ from binheft.cache import cache_folder
 from binheft.insights.savings import find_savings
 from binheft.ledger.analysis import read_ledger
 from binheft.ledger.views import size_result
+from binheft.levers.lever import Sign
 from binheft.levers.table import EXPORTS_FILE, ORDER_FILE
+from binheft.model.arrays import ints
 from binheft.model.errors import BinheftError
+from binheft.model.ledger import Ledger
 from binheft.model.memory import MemoryComparison
+from binheft.model.names import Names
 from binheft.model.shrink import MOST_BUILDS, Shrinking, Step
 from binheft.model.size import Needs, Query
+from binheft.model.units import format_size
 from binheft.shrink.baseline import Baseline, build_baseline
 from binheft.shrink.bench import Bench
 from binheft.shrink.builder import Builder
@@ -34,6 +40,7 @@ from binheft.shrink.search import Search, shown_flags
 from binheft.shrink.stage import Journal, Stage, Tree
 from binheft.shrink.systems import Setup, find_setup
 
+_PATH_START, _WORTH_A_NOTE = 20, 256
 _PROOF = "the recipe alone"
 _SHIPPED = ("code", "rodata", "data", "tls", "unwind", "linking", "other")
 _INCLUDED = (
@@ -95,12 +102,13 @@ def run_shrink(
         shutil.copytree(bench.files, home / "probe", dirs_exist_ok=True)
         probe = Probe(baseline.toolchain, home / "probe")
         chooser = Chooser(
-            baseline.toolchain, probe, setup.no_docs or "", is_linked(baseline.artifact)
+            baseline.toolchain, probe, setup.no_docs or "MACRO", is_linked(baseline.artifact)
         )
         search = Search(bench, chooser, prospects, progress)
-        steps = search.run(levers_for(baseline, goal, bool(setup.no_docs)))
+        steps = search.run(levers_for(prospects, goal))
         result = _result(bench, search, steps, before, out, progress)
         notes = (*result.notes, *search.notes, *bench.start.notes, *sources.notes)
+        notes += tuple(_about_paths(prospects.signs[Sign.SOURCE_PATHS], stage.root, root))
         stage.drop(Tree.KEPT)
     return replace(result, notes=tuple(dict.fromkeys(map(builder.plain, notes))))
 
@@ -196,11 +204,31 @@ def _result(
         checksum=bench.start.checksum,
         api=len(interface.api) if interface else None,
         totals_before=totals,
-        left=size_result(read_product(copy).ledger, Query(("section", "symbol"), _SHIPPED, top=8)),
+        left=size_result(
+            _ledger(copy, bench.builder.stage.home), Query(("section", "symbol"), _SHIPPED, top=8)
+        ),
         findings=tuple(finding for finding in findings if not finding.lever),
         memory=memory,
         notes=tuple(_notes(bench, best.value, after)),
     )
+
+
+def _ledger(file: Path, home: Path) -> Ledger:
+    """A string is named by its first characters, which in `__FILE__` are the path of our copy."""
+    ledger = read_product(file).ledger
+    symbols, start = ledger.labels["symbol"], os.fsencode(home.as_posix())[:_PATH_START]
+    rows = ints([row for row, name in enumerate(symbols.names.tolist()) if start in name])
+    names = symbols.names.replaced(rows, Names.of(["[path of a source file]"] * len(rows)))
+    return replace(ledger, labels={**ledger.labels, "symbol": replace(symbols, names=names)})
+
+
+def _about_paths(size: int, copy: Path, root: Path) -> Iterator[str]:
+    more = size - size * len(str(root)) // len(str(copy))
+    if abs(more) >= _WORTH_A_NOTE:
+        yield (
+            "It holds the paths of its sources, and was built in a copy. In your own folder they "
+            f"take {format_size(abs(more))} {'less' if more > 0 else 'more'}."
+        )
 
 
 def _notes(bench: Bench, searched: int, proved: int) -> Iterator[str]:

@@ -144,7 +144,7 @@ class Search:
     def _builds_left(self) -> int:
         """One is set aside for the proof, and one for a recipe that may have to be made firmer."""
         bench = self._bench
-        unproven = bench.builds == 1 and bench.trees.recipe.can_force
+        unproven = bench.builds == 1 and bench.trees.recipe.works_by_variables
         return self._goal.builds - bench.builds - 1 - (unproven and self._goal.builds > 3)
 
     def _sizes(self, group: Group) -> list[tuple[Choice, Size]]:
@@ -153,7 +153,7 @@ class Search:
         sizes: list[tuple[Choice, Size]] = []
         for way in self._chooser.ways(self._base.choice, group):
             compiles = bench.compiles(way)
-            if self._builds_left() < compiles or (compiles and sizes):
+            if compiles and (sizes or self._builds_left() < 1):
                 break
             step = f"build {bench.builds + 1} of {self._goal.builds}" if compiles else "relink"
             flags = _shown(self._flags(group, way, way.linker != self._base.choice.linker))
@@ -304,6 +304,8 @@ class Search:
             False: len(self._waiting) - costly + 1,
         }
         left = sum(n * statistics.mean(taken[kind] or [0]) for kind, n in counts.items())
+        # About half of the steps gain, and so are tested.
+        left += statistics.mean(self._bench.seconds_to_judge or [0]) * sum(counts.values()) / 2
         return f", about {left / 60:.0f} min left" if left > 90 else f", about {left:.0f} s left"
 
 

@@ -4,7 +4,9 @@ Every build is made and run at one path, the stage, since paths end up in binari
 needed again wait beside it under their names.
 """
 
+import gc
 import json
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -80,10 +82,17 @@ class Stage:
             self.drop(tree)
 
     def _park(self) -> None:
+        close_files()
         if tree := _label(self.folder)[0]:
             self.drop(tree)
             self.folder.rename(self.home / tree)
         remove_tree(self.folder)
+
+
+def close_files() -> None:
+    """Windows cannot move a file that is mapped, and one that we have read is until it is freed."""
+    if os.name == "nt":
+        gc.collect()
 
 
 def _label(folder: Path) -> tuple[Tree | None, Flags | None]:

@@ -13,7 +13,7 @@ from binheft.build.commands import Command, shown, split_words
 from binheft.build.project import Project, program_words, read_project
 from binheft.build.runtime import NO_DOCS, SOURCE
 from binheft.build.settings import read_settings
-from binheft.build.toolchains import find_toolchain, toolchain_variables
+from binheft.build.toolchains import find_toolchain, project_toolchain, toolchain_variables
 from binheft.config import Config, find_config
 from binheft.model.errors import BinheftError, suggestion
 
@@ -80,7 +80,7 @@ def find_setup(
     target = None if toolchain else settings.target
     toolchain = toolchain or settings.toolchain
     variables = (
-        toolchain_variables(find_toolchain(toolchain, target)) if toolchain or target else {}
+        toolchain_variables(project_toolchain(toolchain, target)) if toolchain or target else {}
     )
     if config and "build" in config.tables:
         setup = _configured(config)

@@ -14,6 +14,7 @@ from binheft.shrink.baseline import Baseline
 from binheft.shrink.builder import Builder
 from binheft.shrink.recipes import Recipe, filled
 from binheft.shrink.stage import Tree
+from binheft.shrink.systems import System
 
 # Files in a tree: one that names what the artifact's link wrote, and one that marks a tree in
 # which the artifact alone is built.
@@ -64,13 +65,16 @@ class Trees:
     def build(self, flags: Flags, name: str, clean: bool = False) -> None:
         builder, stage, command = self.builder, self.builder.stage, self.builder.project.command
         self._flags, self._relinked = None, False
-        target = None if clean or self.recipe.forceful else self.baseline.target
-        if target:
+        is_ours = builder.setup.system == System.CMAKE and not builder.setup.configured
+        if is_ours and not (clean or self.recipe.forceful):
             # CMake compiles again just what the flags change, which leaves out the tests.
             stage.start(Tree.BASELINE if stage.flags_of(Tree.KEPT) is None else Tree.KEPT)
             builder.forget_commands()
-            (stage.folder / _PARTIAL).touch()
-            command = f"{shown(command)} --target {shown([target])}"
+            artifact = self.baseline.artifact
+            if (stage.build / "build.ninja").exists() and artifact.is_relative_to(stage.build):
+                (stage.folder / _PARTIAL).touch()
+                target = shown([artifact.relative_to(stage.build).as_posix()])
+                command = f"{shown(command)} --target {target}"
         else:
             stage.start()
         shutil.copytree(self.files, stage.recipe, dirs_exist_ok=True)

@@ -1,5 +1,6 @@
 """The page of `binheft shrink`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -113,7 +114,9 @@ def _kept_table(result: Shrinking) -> Iterator[Table]:
         rows.append(
             Row([step.name, step.delta, size, *[step.cpu_seconds, step.rss] * ran, step.flags])
         )
-    prices = " ".join(dict.fromkeys(step.price for step in kept if step.price))
+    prices = " ".join(
+        dict.fromkeys(part for s in kept for part in re.split(r"(?<=\.) ", s.price) if part)
+    )
     if kept:
         yield Table("Kept", [*columns, Column("Flags", "name")], rows, caption=prices)
 
