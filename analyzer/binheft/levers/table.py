@@ -37,7 +37,7 @@ _ALL_APART = _for(_GNU, "-ffunction-sections -fdata-sections") | _for(_CL, "/Gy 
 OPTIMIZE_SIZE = Lever(
     "optimize-size", "Optimise for size", Sign.CODE, 0.35,
     _for(_GNU, "-Os") | _for(_CL, "/O1") | _for(_RUSTC, profile='opt-level = "s"'),
-    price="The code may run slower.",
+    price="Code that is optimised for size may run slower.",
 )
 OPTIMIZE_SMALLEST = Lever(
     "optimize-smallest", "Optimise for size above all", Sign.CODE, 0.03,
@@ -54,7 +54,7 @@ LTO = Lever(
     "lto", "Optimise at link time", Sign.CODE, 0.1,
     _for(_GNU, "-flto", "-flto") | _for(_CLANG_CL, "-flto") | _for(_MSVC, "/GL", "/LTCG")
     | _for(_RUSTC, profile="lto = true"),
-    price="Linking takes longer.",
+    price="With LTO, linking takes longer.",
 )
 CODEGEN_UNITS = Lever(
     "codegen-units", "Compile each crate in one piece", Sign.CODE, 0.05,
@@ -208,7 +208,7 @@ PANIC_ABORT = Lever(
 DOC_STRINGS = Lever(
     "doc-strings", "Compile doc strings out", Sign.READ_ONLY_DATA, 0.3,
     _for(_GNU + _CL, f"-D{MACRO}"),
-    price="It has no doc strings to show.",
+    price="The program can then no longer show them.",
 )
 STRIP = Lever(
     "strip", "Leave out symbols and debug information", Sign.SYMBOL_TABLES, 1.0,
@@ -226,7 +226,7 @@ ORDER_FUNCTIONS = Lever(
 )
 OTHER_LINKER = Lever(
     "other-linker", "Use a linker that lays the file out tighter", Sign.LAYOUT, 1.0,
-    price="Whoever builds it needs that linker.",
+    price="The build needs the linker that -fuse-ld names.",
 )
 # fmt: on
 

@@ -22,20 +22,49 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Step:
+class Part:
+    """A lever, as a step has it."""
+
     name: str
-    """Of a lever, or of several with ` + ` between them."""
     title: str
     flags: str
+    risk: str | None
+    price: str
+
+
+@dataclass(frozen=True)
+class Step:
+    parts: tuple[Part, ...]
+    """Several if they shared a build, or if only together they saved a whole page."""
     status: Status
     delta: int | None = None
     """Its change to the metric, on top of the steps kept before it. None if it was not measured."""
     reason: str = ""
-    risks: tuple[str, ...] = ()
-    price: str = ""
+    hopeless: bool = False
+    """The project as it comes shows that it can gain nothing."""
     cpu_seconds: float | None = None
     rss: int | None = None
     """These two are of a run with it and the steps before it."""
+
+    @property
+    def name(self) -> str:
+        return " + ".join(part.name for part in self.parts)
+
+    @property
+    def title(self) -> str:
+        return "; ".join(part.title for part in self.parts)
+
+    @property
+    def flags(self) -> str:
+        return " ".join(filter(None, (part.flags for part in self.parts)))
+
+    @property
+    def risks(self) -> list[str]:
+        return list(dict.fromkeys(str(part.risk) for part in self.parts if part.risk))
+
+    @property
+    def price(self) -> str:
+        return " ".join(dict.fromkeys(part.price for part in self.parts if part.price))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from binheft.build.commands import Progress
 from binheft.build.identify import toolchain_used
-from binheft.build.invocations import Invocation, optimisation_levels
+from binheft.build.invocations import Invocation, Tool, optimisation_levels
 from binheft.build.project import find_artifacts, is_shared
 from binheft.levers.toolchain import Flags, Toolchain, Words
 from binheft.model.errors import BinheftError
@@ -77,7 +77,7 @@ def build_baseline(builder: Builder, named: str | None, progress: Progress) -> B
         recipe=Recipe(
             setup,
             toolchain,
-            tuple(sorted({_name(own) for own in everything if own.sources or own.links})),
+            tuple(sorted({_name(own) for own in everything if own.tool == Tool.DRIVER})),
             _programs_with(sources, everything),
             "".join(optimisation_levels(commands)[:1]),
             meson_options(stage.folder) if setup.system == System.MESON else {},

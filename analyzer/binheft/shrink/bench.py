@@ -4,24 +4,24 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from binheft.build.commands import shown
 from binheft.build.exports import read_exports
-from binheft.build.project import is_shared
 from binheft.files import write_atomically
 from binheft.levers.table import EXPORTS_FILE, HIDE, ORDER_FILE
 from binheft.levers.toolchain import Flags, Linker
 from binheft.memory.comparison import compare_measurements
 from binheft.memory.native import UnavailableError
+from binheft.memory.ordering import order_for
 from binheft.model.errors import BinheftError
 from binheft.model.experiment import checksum_of
 from binheft.model.memory import Measurement, MemoryComparison
 from binheft.shrink.baseline import Baseline
 from binheft.shrink.builder import Builder
 from binheft.shrink.choices import Choice
-from binheft.shrink.figures import figures_of, require_metric
+from binheft.shrink.figures import figures_of
 from binheft.shrink.goal import Goal
-from binheft.shrink.running import Runner, slowdown, steady_part
+from binheft.shrink.running import Runner, slowdown
 from binheft.shrink.stage import Journal, Tree
+from binheft.shrink.start import Start, find_start
 from binheft.shrink.trees import Trees, compiled_part
 
 # How each linker's order file names a function.
@@ -50,20 +50,6 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Start:
-    """What the project does as it comes, and so what each step must still do."""
-
-    value: int
-    content: int
-    steady: int | None
-    has_tests: bool
-    loads: bool
-    checksum: str | None
-    can_relink: bool
-    notes: list[str]
-
-
-@dataclass(frozen=True)
 class Order:
     names: list[str]
     problem: str = ""
@@ -87,8 +73,15 @@ class Bench:
         interface = baseline.interfaces.get(baseline.artifact)
         script = interface.script(baseline.toolchain.format) if interface else ""
         write_atomically(self.files / EXPORTS_FILE, script.encode(errors="surrogateescape"))
-        self.start = journal.result(Start, self._question, self._start)
+        self.start = journal.result(
+            Start, self._question, lambda: find_start(self.trees, self.runner)
+        )
         self.trees.can_relink = self.start.can_relink
+
+    @property
+    def can_retry(self) -> bool:
+        """There is a build to spare, besides the proof, for a firmer recipe."""
+        return self.builds + 2 <= self.goal.builds
 
     def compiles(self, choice: Choice) -> bool:
         """Whether measuring it takes a full compile."""
@@ -99,7 +92,7 @@ class Bench:
         if compiles := self.compiles(choice):
             self.builds += 1
             self._compiled.pop(Tree.TRIAL, None)
-        key = (self._question, choice.flags)
+        key = (self._question, choice.flags, self.can_retry)
         size = self._journal.result(Size, key, lambda: self._timed_size(choice, name, compiles))
         if compiles and size.value is not None:
             self._compiled[Tree.TRIAL] = compiled_part(choice.flags)
@@ -132,7 +125,6 @@ class Bench:
 
     def find_order(self, choice: Choice) -> str:
         """Record which functions this build runs. Returns why that cannot be done, or nothing."""
-        from binheft.memory.ordering import order_for
 
         def traced() -> Order:
             try:
@@ -202,7 +194,7 @@ class Bench:
         began, forced = time.monotonic(), False
         try:
             self._establish(choice, name)
-            if forced := self.trees.needs_force():
+            if forced := self.trees.needs_force() and self.can_retry:
                 self.builder.progress("the build overrides the flags: trying a firmer recipe")
                 self.force()
                 self.trees.build(choice.flags, name)
@@ -222,77 +214,14 @@ class Bench:
                 return replace(size, problem=problem)
             if self.goal.needs_a_run:
                 self.trees.complete("the rest")
-                size = self._with_run(size, self.runner.measure([self.trees.tree])[0])
+                value, noise, steady = self.runner.figure(self.runner.measure([self.trees.tree])[0])
+                size = replace(size, value=value, noise=noise, steady=steady)
         except BinheftError as error:
             return Size(problem=self.builder.plain(str(error)))
         return replace(size, notes=[f"{miss}." for miss in self.trees.misses])
-
-    def _with_run(self, size: Size, run: Measurement) -> Size:
-        if not (metric := run.metrics.get(self.goal.metric)):
-            why = run.not_run or run.no_heap or f"{run.system} does not report it"
-            raise BinheftError(f"{self.goal.metric} cannot be measured: {why}")
-        steady = steady_part(run, self.baseline.artifact) if run.rows else None
-        noise = int(metric.high - metric.low)
-        return replace(size, value=int(metric.median), noise=noise, steady=steady)
 
     def _lost_exports(self, path: Path, choice: Choice) -> str:
         interface = self.baseline.interfaces.get(path)
         now = read_exports(path) if interface and path.is_file() else None
         lost = interface.lost(now, HIDE in choice.levers) if interface and now else ""
         return lost and f"{path.name} would no longer export {lost}"
-
-    def _start(self) -> Start:
-        artifact, goal, notes = self.baseline.artifact, self.goal, []
-        self.builder.stage.present(Tree.BASELINE)
-        require_metric(artifact, goal.metric)
-        size = Size(*figures_of(artifact, goal.metric))
-        loads = is_shared(artifact) and not self.runner.load_error()
-        checksum = None
-        if self.runner:
-            (run,) = self.runner.measure([Tree.BASELINE], precisely=goal.needs_a_run)
-            size = self._with_run(size, run) if goal.needs_a_run else size
-            if run.not_run and goal.max_slowdown is not None:
-                raise BinheftError(f"--max-slowdown: the run cannot be timed: {run.not_run}")
-            checksum = checksum_of(run)
-            notes += [f"Not run: {run.not_run.rstrip('.')}."] if run.not_run else []
-        elif goal.needs_a_run:
-            raise BinheftError(f"--metric {goal.metric} needs a workload: give --run COMMAND")
-        link = self.trees.copy_baseline()
-        linked = link.outputs[0].stat().st_mtime_ns if link else None
-        has_tests = self._tests_pass(notes)
-        # Tests that link it again would do so without the flags of a relink.
-        untouched = (
-            link and link.outputs[0].is_file() and link.outputs[0].stat().st_mtime_ns == linked
-        )
-        can_relink = bool(untouched) and self._relinks_alike(size)
-        assert size.value is not None
-        return Start(
-            size.value, size.content, size.steady, has_tests, loads, checksum, can_relink, notes
-        )
-
-    def _tests_pass(self, notes: list[str]) -> bool:
-        setup = self.builder.setup
-        try:
-            return self.builder.test("testing it as it comes")
-        except BinheftError as error:
-            if not (setup.check_is_guessed and "make " in shown(setup.check or "")):
-                advice = "give other tests with --check COMMAND, or none with --check none"
-                raise BinheftError(f"{error}; {advice}", error.detail) from error
-            notes.append(f"'{setup.check}' fails on the project as it comes, so it was not used.")
-            return False
-
-    def _relinks_alike(self, size: Size) -> bool:
-        """It does not if the build goes on to change what it linked."""
-        artifact = self.baseline.artifact
-        try:
-            self.builder.stage.present(Tree.BASELINE)
-            length = artifact.stat().st_size
-            self.trees.keep(Flags())
-            self.trees.establish(Flags(), "a relink")
-            self.trees.complete("a relink")
-            content = figures_of(artifact, "file").content
-        except (BinheftError, OSError):
-            return False
-        return content == size.content and (
-            self.goal.metric != "file" or length == artifact.stat().st_size
-        )

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+from binheft.build.invocations import Invocation, misses
 from binheft.build.toolchains import to_collect
 from binheft.levers.lever import MACRO, Lever
 from binheft.levers.table import COLLECT, LTO, OTHER_LINKER
@@ -25,19 +27,33 @@ class Chooser:
     macro: str
     links: bool
     """False for a static library."""
+    commands: Sequence[Invocation]
+    """Of the project as it comes."""
+
+    @cached_property
+    def _had(self) -> frozenset[str]:
+        """With sections of their own already, collecting and folding take only a relink."""
+        apart = COLLECT.compilers[self.toolchain.compiler].compile
+        return frozenset(word for word in apart if not any(misses(Flags((word,)), self.commands)))
+
+    def compile_flags(self, lever: Lever) -> Flags:
+        """Those that it has with any linker."""
+        flags = next(filter(None, (self.own_flags(lever, own) for own in Linker)), Flags())
+        return replace(flags, link=())
 
     def own_flags(self, lever: Lever, linker: Linker) -> Flags | None:
         flags = lever.flags(replace(self.toolchain, linker=linker))
         if flags is None:
             return None
-        flags = flags.replacing(MACRO, self.macro)
+        new = tuple(word for word in flags.compile if word not in self._had)
+        flags = replace(flags, compile=new).replacing(MACRO, self.macro)
         flags += Flags(link=to_collect(self.toolchain) if lever is COLLECT else ())
         return flags if self.links else replace(flags, link=())
 
     def linker_flags(self, linker: Linker) -> Flags:
         return Flags() if linker == self.toolchain.linker else choosing(linker)
 
-    @property
+    @cached_property
     def linkers(self) -> tuple[Linker, ...]:
         """The build's own first. zig has one linker, whatever it is told."""
         own = self.toolchain
@@ -57,13 +73,15 @@ class Chooser:
         flags = self.linker_flags(linker)
         for lever in levers:
             if self.refusal(lever, linker):
-                flags += lever.compilers.get(self.toolchain.compiler, Flags())
+                flags += self.compile_flags(lever)
             else:
                 flags += self.own_flags(lever, linker) or Flags()
         if LTO in levers and self.toolchain.compiler in (Compiler.GCC, Compiler.CLANG):
             # The code is made in the link, which must be told how.
             making = (
-                w for w in flags.compile if re.match(r"-O|-f\w+-sections|-fno-(pie|plt|as|un)", w)
+                w
+                for w in (*sorted(self._had), *flags.compile)
+                if re.match(r"-O|-f\w+-sections|-fno-(pie|plt|as|un)", w)
             )
             flags += Flags(link=tuple(making))
         return Choice(tuple(levers), linker, flags.distinct())

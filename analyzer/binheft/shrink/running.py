@@ -61,6 +61,15 @@ class Runner:
         finally:
             self.builder.stage.present(trees[-1])
 
+    def figure(self, run: Measurement) -> tuple[int, int, int | None]:
+        """The metric, its noise, and the part of an RSS that does not move by chance."""
+        if not (metric := run.metrics.get(self.goal.metric)):
+            why = run.not_run or run.no_heap or f"{run.system} does not report it"
+            raise BinheftError(f"{self.goal.metric} cannot be measured: {why}")
+        # A shift in the addresses of other files changes how many of their clean pages are mapped.
+        steady = sum(r.resident if r.name == self.artifact.name else r.dirty for r in run.rows)
+        return int(metric.median), int(metric.high - metric.low), steady if run.rows else None
+
     def load_error(self) -> str:
         """Why the library on the stage cannot be loaded here, or nothing."""
         command = [sys.executable, "-I", "-S", "-c", _LOAD, str(self.artifact)]
@@ -78,11 +87,6 @@ class Runner:
             return "it hangs"
         said = self.builder.plain(done.stderr.strip().rpartition("\n")[2])
         return (said.removeprefix("OSError: ") or "it crashes") if done.returncode else ""
-
-
-def steady_part(run: Measurement, artifact: Path) -> int:
-    """Its RSS without the clean pages of other files, which a shift in their addresses changes."""
-    return sum(row.resident if row.name == artifact.name else row.dirty for row in run.rows)
 
 
 def slowdown(before: Measurement, after: Measurement, limit: float) -> float | None:

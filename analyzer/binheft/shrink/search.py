@@ -6,20 +6,17 @@ from dataclasses import dataclass, replace
 
 from binheft.build.commands import Progress
 from binheft.levers import table
-from binheft.levers.lever import RECIPE, SOURCE, Lever
+from binheft.levers.lever import Lever
 from binheft.levers.toolchain import Flags
 from binheft.model.gate import COUNT_METRICS
 from binheft.model.memory import RESIDENT_METRICS, SMALLEST_RESIDENT_CHANGE
 from binheft.model.shrink import Status, Step
 from binheft.model.units import format_size
-from binheft.shrink.bench import Bench, Size, Verdict
+from binheft.shrink.bench import Bench, Size
 from binheft.shrink.choices import Choice, Chooser
 from binheft.shrink.figures import PADDED_METRICS
 from binheft.shrink.prospects import Prospects
-from binheft.shrink.trees import compiled_part
-
-Group = tuple[Lever, ...]
-"""Levers that are tried in one build."""
+from binheft.shrink.steps import Group, Kept, kept_steps, name_of, parts_of, with_run
 
 # The others build on the first. LTO makes every later link slow, the tests of the others need
 # their asserts, and an order holds only for the code that it was taken from.
@@ -50,6 +47,7 @@ _MILD = (
 )
 _WORTH_ANOTHER_LINKER = 0.005
 _WORTH_KEEPING = 64
+_UNKNOWN = Size()
 _OUT_OF_BUILDS = "the builds ran out; raise --builds"
 
 
@@ -59,15 +57,6 @@ class _State:
     value: int
     content: int
     steady: int | None
-
-
-@dataclass(frozen=True)
-class _Kept:
-    group: Group
-    delta: int
-    verdict: Verdict
-    switched: bool
-    """It brought another linker."""
 
 
 class Search:
@@ -82,7 +71,7 @@ class Search:
         )
         """`_base` also has the levers that saved bytes inside padding, and may yet save a page."""
         self.notes: list[str] = []
-        self._kept: list[_Kept] = []
+        self._kept: list[Kept] = []
         self._others: list[Step] = []
         self._waiting: list[Group] = []
 
@@ -93,12 +82,17 @@ class Search:
         self._waiting = allowed + [(own,) for own in hopeful if not self._goal.allows(own)]
         while self._waiting:
             group = self._waiting.pop(0)
-            (self._try if self._goal.allows(group[0]) else self._price)(group)
+            if step := (self._try if self._goal.allows(group[0]) else self._price)(group):
+                self._others.append(step)
+                if step.status in (Status.REJECTED, Status.NO_GAIN):
+                    self._progress(f"  {step.status}: {step.reason}")
         for lever in self._riders():
-            reason = "the little that it saves is lost in the padding between segments"
-            self._others.append(self._step((lever,), Status.NO_GAIN, 0, reason))
-        kept = self._kept_steps()
-        return kept + sorted(self._others, key=lambda step: list(Status).index(step.status))
+            reason = "any little that it saves is lost in the padding between segments"
+            self._others.append(
+                replace(self._step((lever,), Status.NO_GAIN, reason, None), delta=0)
+            )
+        steps = kept_steps(self._chooser, self._kept, self.best.choice.linker) + self._others
+        return sorted(steps, key=lambda step: list(Status).index(step.status))
 
     def _is_hopeful(self, lever: Lever) -> bool:
         """One that is not gets its step here, unless this toolchain has no such thing."""
@@ -112,7 +106,7 @@ class Search:
             reason = f"the toolchain refuses it: {chooser.refusal(lever, self.best.choice.linker)}"
         if reason:
             status = Status.NOT_TRIED if self._goal.allows(lever) else Status.NOT_ALLOWED
-            self._others.append(self._step((lever,), status, None, reason))
+            self._others.append(replace(self._step((lever,), status, reason, None), hopeless=True))
         return not reason
 
     def _planned(self, levers: list[Lever]) -> list[Group]:
@@ -131,15 +125,13 @@ class Search:
             early = _FIRST.index(lever) - len(_FIRST) if lever in _FIRST else 0
             return _LAST.index(lever) + 1 if group == (lever,) and lever in _LAST else early
 
-        return sorted((group for group in groups if group not in beyond), key=turn) + [
-            (lever,) for group in beyond for lever in group
-        ]
+        planned = sorted((group for group in groups if group not in beyond), key=turn)
+        return planned + [(lever,) for group in beyond for lever in group]
 
     def _may_compile(self, lever: Lever) -> bool:
-        own = lever.compilers.get(self._chooser.toolchain.compiler, Flags())
-        apart = table.COLLECT.compilers.get(self._chooser.toolchain.compiler, Flags())
-        has = set() if lever is table.COLLECT else set(apart.compile)
-        return not self._bench.start.can_relink or not has.issuperset(compiled_part(own).words)
+        own, apart = map(self._chooser.compile_flags, (lever, table.COLLECT))
+        has = set() if lever is table.COLLECT else set(apart.words)
+        return not self._bench.start.can_relink or not has.issuperset(own.words)
 
     def _builds_left(self) -> int:
         """One is set aside for the proof, and one for a recipe that may have to be made firmer."""
@@ -149,74 +141,76 @@ class Search:
 
     def _sizes(self, group: Group) -> list[tuple[Choice, Size]]:
         """Of each way that the builds allow, the best first."""
-        bench, name = self._bench, _name(group)
+        bench, name = self._bench, name_of(group)
         sizes: list[tuple[Choice, Size]] = []
         for way in self._chooser.ways(self._base.choice, group):
             compiles = bench.compiles(way)
             if compiles and (sizes or self._builds_left() < 1):
                 break
             step = f"build {bench.builds + 1} of {self._goal.builds}" if compiles else "relink"
-            flags = _shown(self._flags(group, way, way.linker != self._base.choice.linker))
+            flags = self._step(group, Status.KEPT, "", way).flags
             self._progress(f"[{step}{self._time_left(compiles)}] {name}: {flags}")
             sizes.append((way, bench.size(way, name)))
         return sorted(sizes, key=lambda own: (bool(own[1].problem), own[1].value, own[1].content))
 
-    def _try(self, group: Group) -> None:
-        bench, name = self._bench, _name(group)
+    def _try(self, group: Group) -> Step | None:
+        """None if it is kept."""
+        bench = self._bench
         if table.ORDER_FUNCTIONS in group and (problem := bench.find_order(self._base.choice)):
-            return self._drop(group, Status.NOT_TRIED, None, problem)
+            return self._step(group, Status.NOT_TRIED, problem, None)
         if not (sizes := self._sizes(group)):
-            return self._drop(group, Status.NOT_TRIED, None, self._why_not_tried(group))
+            return self._step(group, Status.NOT_TRIED, self._why_not_tried(group), None)
         way, size = sizes[0]
         if size.value is None or size.problem:
-            return self._drop(group, Status.REJECTED, self._delta(size), size.problem, way)
+            return self._step(group, Status.REJECTED, size.problem, way, size)
         switched = way.linker != self._base.choice.linker
-        gains = self.best.value - size.value > self._least_gain(size, switched)
-        if size.steady is not None and self.best.steady is not None:
-            gains &= self.best.steady - size.steady > SMALLEST_RESIDENT_CHANGE
-        if not gains and (switched or not self._may_ride(group, size)):
-            reason = "it saves too little to change the linker for" if switched else "it is noise"
-            reason = reason if size.value < self.best.value else "it saves nothing"
-            reason = "it makes it larger" if size.value > self.best.value + size.noise else reason
-            return self._drop(group, Status.NO_GAIN, self._delta(size), reason, way)
-        if (verdict := bench.verdict(way, name)).problem:
-            self._drop(group, Status.REJECTED, self._delta(size), verdict.problem, way)
-            self._others[-1] = replace(
-                self._others[-1], cpu_seconds=verdict.cpu_seconds, rss=verdict.rss
-            )
-            return None
+        no_gain = self._why_no_gain(size.value, size, switched)
+        if no_gain and (switched or not self._may_ride(group, size)):
+            return self._step(group, Status.NO_GAIN, no_gain, way, size)
+        if (verdict := bench.verdict(way, name_of(group))).problem:
+            return with_run(self._step(group, Status.REJECTED, verdict.problem, way, size), verdict)
         bench.keep(way)
         self.notes += size.notes
-        group, delta = (*group, *self._riders()), size.value - self.best.value
+        kept = Kept((*group, *self._riders()), size.value - self.best.value, verdict, switched)
         self._base = _State(way, size.value, size.content, size.steady)
-        if gains:
-            self._kept.append(_Kept(group, delta, verdict, switched))
+        self._progress("  kept for now" if no_gain else f"  kept: {self._amount(kept.delta)}")
+        if not no_gain:
+            self._kept.append(kept)
             self.best = self._base
-        return self._progress(f"  kept: {self._amount(delta)}" if gains else "  kept for now")
+        return None
 
-    def _price(self, group: Group) -> None:
-        sizes, about = self._sizes(group), self._prospects.about(group[0])
-        way, size = sizes[0] if sizes else (None, Size(problem=self._why_not_tried(group)))
-        reason = size.problem
-        if not sizes and about:
-            reason = (
-                f"the project as it comes has {format_size(about)} of what it removes; {reason}"
-            )
-        delta = None if size.problem else self._delta(size)
-        self._others.append(self._step(group, Status.NOT_ALLOWED, delta, reason, way))
+    def _why_no_gain(self, value: int, size: Size, switched: bool) -> str:
+        gain, noise, steady = self.best.value - value, self._noise(size), self.best.steady
+        if gain <= 0:
+            return "it makes it larger" if -gain > noise else "it saves nothing"
+        if gain <= noise or (steady and size.steady and steady - size.steady <= noise):
+            return "what it saves could be chance"
+        if switched and gain <= _WORTH_ANOTHER_LINKER * self.best.value:
+            return "it saves too little to change the linker for"
+        return ""
+
+    def _price(self, group: Group) -> Step:
+        if sizes := self._sizes(group):
+            way, size = sizes[0]
+            measured = _UNKNOWN if size.problem else size
+            return self._step(group, Status.NOT_ALLOWED, size.problem, way, measured)
+        reason = self._why_not_tried(group)
+        if about := self._prospects.about(group[0]):
+            reason = f"as it comes, it has {format_size(about)} of what this removes; {reason}"
+        return self._step(group, Status.NOT_ALLOWED, reason, None)
 
     def _why_not_tried(self, group: Group) -> str:
         possible = self._chooser.ways(self._base.choice, group)
         return _OUT_OF_BUILDS if possible else "no linker takes it with the steps that were kept"
 
-    def _least_gain(self, size: Size, switched: bool) -> float:
-        noise = SMALLEST_RESIDENT_CHANGE if self._goal.metric in RESIDENT_METRICS else 0
-        return max(noise, size.noise, switched * _WORTH_ANOTHER_LINKER * self.best.value)
+    def _noise(self, size: Size) -> int:
+        least = SMALLEST_RESIDENT_CHANGE if self._goal.metric in RESIDENT_METRICS else 0
+        return max(least, size.noise)
 
     def _may_ride(self, group: Group, size: Size) -> bool:
         """Sections of their own are also what folding, hiding and ordering need."""
         assert size.value is not None
-        if table.COLLECT in group and size.value <= self.best.value + self._least_gain(size, False):
+        if table.COLLECT in group and size.value <= self.best.value + self._noise(size):
             return True
         saves = size.content < self._base.content - _WORTH_KEEPING
         return saves and self._goal.metric in PADDED_METRICS
@@ -224,72 +218,15 @@ class Search:
     def _riders(self) -> Group:
         return self._base.choice.levers[len(self.best.choice.levers) :]
 
-    def _delta(self, size: Size) -> int | None:
-        return None if size.value is None else size.value - self.best.value
-
-    def _drop(
-        self,
-        group: Group,
-        status: Status,
-        delta: int | None,
-        reason: str,
-        way: Choice | None = None,
-    ) -> None:
-        self._others.append(self._step(group, status, delta, reason, way))
-        if way:
-            self._progress(f"  {status}: {reason}")
-
-    def _kept_steps(self) -> list[Step]:
-        """A step that a later change of linker undid gives its saving to the step that did so."""
-        final, steps = self.best.choice, []
-        last = next((kept for kept in reversed(self._kept) if kept.switched), None)
-        undone = 0
-        for kept in self._kept:
-            stays = [own for own in kept.group if not self._chooser.refusal(own, final.linker)]
-            stays = [own for own in stays if own is not table.OTHER_LINKER or kept is last]
-            for lever in (own for own in kept.group if own not in stays):
-                reason = f"{_name(last.group if last else ())} needs {final.linker}, and saves more"
-                self._others.append(self._step((lever,), Status.NO_GAIN, None, reason))
-            if not stays:
-                undone += kept.delta
-                continue
-            delta = kept.delta + undone * (kept is last)
-            step = self._step(tuple(stays), Status.KEPT, delta, "", final, kept is last)
-            steps.append(replace(step, cpu_seconds=kept.verdict.cpu_seconds, rss=kept.verdict.rss))
-        return steps
-
-    def _flags(self, group: Group, way: Choice | None, switched: bool) -> Flags:
-        chooser = self._chooser
-        linkers = [way.linker] if way else [self._base.choice.linker, *chooser.linkers]
-        flags = chooser.linker_flags(linkers[0]) if switched else Flags()
-        for lever in group:
-            flags += next(filter(None, (chooser.own_flags(lever, own) for own in linkers)), Flags())
-        return flags
-
     def _step(
-        self,
-        group: Group,
-        status: Status,
-        delta: int | None,
-        reason: str,
-        way: Choice | None = None,
-        switched: bool | None = None,
+        self, group: Group, status: Status, reason: str, way: Choice | None, size: Size = _UNKNOWN
     ) -> Step:
-        if switched is None:
-            switched = way is not None and way.linker != self._base.choice.linker
-        risks = tuple(dict.fromkeys(str(lever.risk) for lever in group if lever.risk))
+        linker = way.linker if way else self._base.choice.linker
+        parts = parts_of(self._chooser, group, linker, linker != self._base.choice.linker)
         if status == Status.NOT_ALLOWED:
-            reason = "; ".join(filter(None, (f"needs --allow {risks[0]}", reason)))
-        return Step(
-            _name(group),
-            "; ".join(lever.title for lever in group),
-            _shown(self._flags(group, way, switched)),
-            status,
-            delta,
-            reason,
-            risks,
-            " ".join(dict.fromkeys(lever.price for lever in group if lever.price)),
-        )
+            reason = "; ".join(filter(None, (f"needs --allow {group[0].risk}", reason)))
+        delta = None if size.value is None else size.value - self.best.value
+        return Step(parts, status, delta, reason)
 
     def _amount(self, delta: int) -> str:
         return f"{delta:+,}" if self._goal.metric in COUNT_METRICS else format_size(delta, True)
@@ -307,15 +244,3 @@ class Search:
         # About half of the steps gain, and so are tested.
         left += statistics.mean(self._bench.seconds_to_judge or [0]) * sum(counts.values()) / 2
         return f", about {left / 60:.0f} min left" if left > 90 else f", about {left:.0f} s left"
-
-
-def _name(group: Group) -> str:
-    return " + ".join(lever.name for lever in group)
-
-
-def _shown(flags: Flags) -> str:
-    return str(flags.replacing(RECIPE, "").replacing(SOURCE, "$SOURCE"))
-
-
-def shown_flags(choice: Choice) -> str:
-    return _shown(choice.flags)

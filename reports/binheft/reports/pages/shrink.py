@@ -1,8 +1,6 @@
 """The page of `binheft shrink`."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from binheft.model.gate import COUNT_METRICS, RUN_METRICS
@@ -27,7 +25,18 @@ from binheft.reports.text import counted, format_figure, in_a_sentence
 
 _PARTS = ("code", "rodata", "data", "bss", "unwind", "linking")
 _OF_A_RUN = ("cpu_seconds", "wall_seconds", "rss", "private", "peak_rss")
-_FIELDS = ("name", "status", "delta", "flags", "reason", "risks", "price", "cpu_seconds", "rss")
+_FIELDS = (
+    "name",
+    "title",
+    "status",
+    "delta",
+    "flags",
+    "reason",
+    "risks",
+    "price",
+    "cpu_seconds",
+    "rss",
+)
 
 
 def shrink_page(result: Shrinking, brief: bool = False) -> Document:
@@ -36,8 +45,8 @@ def shrink_page(result: Shrinking, brief: bool = False) -> Document:
     blocks: list[Block] = [_highlights(result)]
     if kept and _unit(result) == "bytes":
         blocks += [_waterfall(result, kept)]
-    blocks += [*_kept_table(result), *_rejected_table(result), *_risky_table(result, brief)]
-    blocks += [*_run_table(result), _recipe(result)]
+    blocks += [*_kept_table(result), _recipe(result), *_run_table(result)]
+    blocks += [*_rejected_table(result), *_risky_table(result, brief)]
     if not brief:
         blocks += [*_left(result), _other_table(result)]
     return Document(
@@ -91,9 +100,12 @@ def _highlights(result: Shrinking) -> Highlights:
 
 
 def _waterfall(result: Shrinking, kept: Sequence[Step]) -> Waterfall:
-    steps = [(step.name, step.delta or 0) for step in kept]
+    steps = [
+        (step.parts[0].title + ", and more" * (len(step.parts) > 1), step.delta or 0)
+        for step in kept
+    ]
     if rest := result.after - result.before - sum(delta for _, delta in steps):
-        steps.append(("clean build", rest))
+        steps.append(("The clean build", rest))
     return Waterfall(f"{_measure(result).capitalize()}, step by step", steps, result.before)
 
 
@@ -108,58 +120,49 @@ def _kept_table(result: Shrinking) -> Iterator[Table]:
     columns += [Column("CPU time", "seconds"), Column("RSS", "bytes")] * ran
     old = result.memory.before.metrics if result.memory else {}
     first = [old[name].median if name in old else None for name in ("cpu_seconds", "rss")]
-    rows = [Row(["as it comes", "", size, *first * ran, result.optimisation])]
+    rows = [Row(["As it comes", "", size, *first * ran, result.optimisation])]
     for step in kept:
         size += step.delta or 0
-        rows.append(
-            Row([step.name, step.delta, size, *[step.cpu_seconds, step.rss] * ran, step.flags])
-        )
-    prices = " ".join(
-        dict.fromkeys(part for s in kept for part in re.split(r"(?<=\.) ", s.price) if part)
-    )
+        main, *others = step.parts
+        figures = [step.delta, size, *[step.cpu_seconds, step.rss] * ran]
+        rows.append(Row([main.title, *figures, main.flags]))
+        rows += [Row([f"+ {part.title}", *[""] * len(figures), part.flags]) for part in others]
     if kept:
-        yield Table("Kept", [*columns, Column("Flags", "name")], rows, caption=prices)
+        yield Table("Kept", [*columns, Column("Flags", "name")], rows)
 
 
 def _rejected_table(result: Shrinking) -> Iterator[Table]:
     if rejected := result.having(Status.REJECTED):
-        rows = [Row([step.name, step.delta, step.reason]) for step in rejected]
-        yield Table("Rejected", [Column("Step"), _change(result), Column("Why")], rows)
+        rows = [Row([step.title, step.delta, step.reason]) for step in rejected]
+        yield Table("Rejected", [Column("Step"), _change(result), Column("Why", longest=200)], rows)
 
 
 def _risky_table(result: Shrinking, brief: bool) -> Iterator[Table]:
-    risky = sorted(result.having(Status.NOT_ALLOWED), key=lambda step: step.delta or 0)
+    risky = [step for step in result.having(Status.NOT_ALLOWED) if not step.hopeless]
+    risky.sort(key=lambda step: (step.delta or 0, step.delta is not None))
     shown = [step for step in risky if not brief or (step.delta or 0) < 0]
     columns = [Column("Step"), Column("--allow"), _change(result, "Would add"), Column("Price")]
     columns += [Column("Flags", "name"), Column("Remark")] * (not brief)
-    rows = [
-        Row(
-            [s.name, " ".join(s.risks), s.delta, s.price, s.flags, s.reason.partition("; ")[2]][
-                : len(columns)
-            ]
-        )
+    cells: Iterator[list[Cell]] = (
+        [s.title, " ".join(s.risks), s.delta, s.price, s.flags, s.reason if s.delta is None else ""]
         for s in shown
-    ]
-    caption = "Each was measured alone on top of the steps kept, and not tested."
-    if len(shown) < len(risky):
-        caption += (
-            f" The report has {len(risky) - len(shown)} more that gain nothing or were not built."
-        )
+    )
+    caption = ["A figure is of that step alone on top of those kept, untested."] * any(
+        step.delta is not None for step in shown
+    )
+    if more := len(risky) - len(shown):
+        caption.append(f"The report has {more} more, which gain nothing or were not measured.")
     if risky:
-        yield Table("Off unless you allow their risk", columns, rows, caption=caption)
+        rows = [Row(own[: len(columns)]) for own in cells]
+        yield Table("Off unless you allow their risk", columns, rows, caption=" ".join(caption))
 
 
 def _other_table(result: Shrinking) -> Table:
-    others = [*result.having(Status.NO_GAIN), *result.having(Status.NOT_TRIED)]
-    columns = [
-        Column("Step"),
-        Column("Status"),
-        _change(result),
-        Column("Flags", "name"),
-        Column("Why"),
-    ]
-    rows = [Row([s.name, s.status.replace("-", " "), s.delta, s.flags, s.reason]) for s in others]
-    return Table("No gain, or not tried", columns, rows, detail=True)
+    idle = (Status.NO_GAIN, Status.NOT_TRIED)
+    others = [step for step in result.steps if step.hopeless or step.status in idle]
+    columns = [Column("Step"), Column("Status"), _change(result), Column("Flags", "name")]
+    rows = [Row([s.title, s.status.replace("-", " "), s.delta, s.flags, s.reason]) for s in others]
+    return Table("No gain, or not tried", [*columns, Column("Why")], rows, detail=True)
 
 
 def _run_table(result: Shrinking) -> Iterator[Table]:
@@ -186,6 +189,12 @@ def _recipe(result: Shrinking) -> Facts:
     built = f"{result.build_system}, {result.toolchain}; {counted(result.builds, 'full compile')}"
     proved = ", the last a clean build with the recipe alone" * bool(result.flags)
     items = [("Use it", result.usage), ("Flags", result.flags or "none")]
+    parts = [part for step in result.having(Status.KEPT) for part in step.parts]
+    items += (
+        [("Price", " ".join(prices))]
+        if (prices := dict.fromkeys(p.price for p in parts if p.price))
+        else []
+    )
     items += [("Checked", "; ".join(guards)), ("Built with", built + proved)]
     return Facts("The recipe", [*items, ("Best build", str(result.artifact))])
 
@@ -210,7 +219,7 @@ def _left(result: Shrinking) -> Iterator[Block]:
         yield Table("What takes a change to the source", columns, rows, caption=caption)
 
 
-def _record(step: Step) -> dict[str, Cell]:
+def _record(step: Step) -> dict[str, Any]:
     return {name: getattr(step, name) for name in _FIELDS}
 
 
@@ -220,7 +229,7 @@ def _data(result: Shrinking) -> dict[str, Any]:
         **{name: getattr(result, name) for name in (*plain, "build_system", "toolchain")},
         "artifact": str(result.artifact),
         "recipe": str(result.recipe),
-        "steps": [asdict(step) for step in result.steps],
+        "steps": [_record(step) for step in result.steps],
         "totals": {"before": result.totals_before, "after": result.left.totals},
         "metrics": changes_json(result.memory.changes) if result.memory else {},
     }
