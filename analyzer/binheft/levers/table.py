@@ -208,7 +208,7 @@ PANIC_ABORT = Lever(
 DOC_STRINGS = Lever(
     "doc-strings", "Compile doc strings out", Sign.READ_ONLY_DATA, 0.3,
     _for(_GNU + _CL, f"-D{MACRO}"),
-    price="The program can then no longer show them.",
+    price="The program can then no longer show its doc strings.",
 )
 STRIP = Lever(
     "strip", "Leave out symbols and debug information", Sign.SYMBOL_TABLES, 1.0,

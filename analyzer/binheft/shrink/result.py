@@ -42,7 +42,8 @@ _INCLUDED = (
 def toolchain_text(baseline: Baseline) -> str:
     own = baseline.toolchain
     linker = f" and {own.linker}" if is_linked(baseline.artifact) else ""
-    return f"{own.name} {own.version}".strip() + linker
+    name = "zig's clang" if own.name == "zig" else own.name
+    return f"{name} {own.version}".strip() + linker
 
 
 def _prove(
