@@ -85,9 +85,12 @@ def _paired(things: _Things, extents: Callable[[], Extents]) -> Pairs:
     if not things.earlier.any():
         return pairs
     pairs.join_lone(combined_hashes(name))
-    tails = [things.scopes.path_tails(depth).hashes() for depth in _TAIL_DEPTHS]
+    files = things.scopes.only(pairs.free).packed()
+    depths = _TAIL_DEPTHS if b"/"[0] in files.blob else _TAIL_DEPTHS[:1]
+    tails = [files.path_tails(depth).hashes() for depth in depths]
     # A member may have been renamed, so the second time round it does not count.
-    for member in (things.members, 0 * things.members):
+    several = (things.members != things.members[0]).any()
+    for member in [things.members] * int(several) + [0 * things.members]:
         for tail in tails:
             pairs.join_lone(combined_hashes(name, member, tail))
         home = combined_hashes(name, member, tails[0])
