@@ -117,7 +117,7 @@ class Search:
         mild = [own for own in costly if own in _MILD and not self._chooser.refusal(own, linker)]
         shared = tuple(mild[-excess - 1 :]) if excess > 0 else ()
         groups = [(lever,) for lever in levers if lever not in shared] + [shared] * bool(shared)
-        groups.sort(key=lambda group: -sum(map(self._prospects.gain, group)))
+        groups.sort(key=lambda own: (own[0] not in _FIRST, -sum(map(self._prospects.gain, own))))
         beyond = [group for group in groups if group[0] in costly][max(0, self._builds_left()) :]
 
         def turn(group: Group) -> int:
