@@ -49,8 +49,17 @@ class Prospects:
     signs: dict[Sign, int]
     predicted: dict[str, int]
     """By `savings`, for the levers that it can work out."""
+    goal: Goal
 
     def gain(self, lever: Lever) -> float:
+        may_stop_unwinding = any(map(self.goal.allows, (table.NO_EXCEPTIONS, table.PANIC_ABORT)))
+        if (
+            lever is table.NO_UNWIND_TABLES
+            and self.signs[Sign.EXCEPTIONS]
+            and not may_stop_unwinding
+        ):
+            # A function that an exception may pass through keeps its table.
+            return 0
         return self.predicted.get(lever.name) or lever.share * self.signs[lever.sign]
 
     def about(self, lever: Lever) -> int | None:
@@ -85,9 +94,9 @@ class Prospects:
         return any(re.search(pattern, word) for word in words)
 
 
-def levers_for(prospects: Prospects, goal: Goal) -> list[Lever]:
+def levers_for(prospects: Prospects) -> list[Lever]:
     """Those that have a meaning for this kind of file and this metric."""
-    baseline = prospects.baseline
+    baseline, goal = prospects.baseline, prospects.goal
     has_docs = baseline.recipe.setup.no_docs or table.DOC_STRINGS.name in prospects.predicted
     left_out = {
         table.DOC_STRINGS: not has_docs,
@@ -104,7 +113,7 @@ def levers_for(prospects: Prospects, goal: Goal) -> list[Lever]:
     return [lever for lever in fitting if not lever.linkers and lever is not table.LTO]
 
 
-def survey(baseline: Baseline, root: Path) -> Prospects:
+def survey(baseline: Baseline, goal: Goal, root: Path) -> Prospects:
     """Of the tree that is on the stage."""
     file, predicted = baseline.artifact, {}
     ledger, image = read_ledger(file), open_binary(file).images[0]
@@ -141,7 +150,7 @@ def survey(baseline: Baseline, root: Path) -> Prospects:
         Sign.SYMBOL_TABLES: totals["debug"],
         Sign.LAYOUT: _PAGE * image.linked,
     }
-    return Prospects(baseline, signs, predicted)
+    return Prospects(baseline, signs, predicted, goal)
 
 
 def _bytes_of(exports: frozenset[str]) -> int:

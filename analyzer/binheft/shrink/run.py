@@ -77,7 +77,7 @@ def run_shrink(
             progress(note)
         baseline = build_baseline(builder, artifact, progress)
         progress(f"shrinking {baseline.artifact.name}, built with {toolchain_text(baseline)}")
-        prospects = survey(baseline, stage.root)
+        prospects = survey(baseline, goal, stage.root)
         before = read_ledger(baseline.artifact, needs=Needs(("section",))).totals()
         bench = Bench(builder, baseline, goal, journal)
         bench.write_order(baseline.toolchain.linker)
@@ -91,7 +91,7 @@ def run_shrink(
             baseline.commands,
         )
         search = Search(bench, chooser, prospects, progress)
-        steps = search.run(levers_for(prospects, goal))
+        steps = search.run(levers_for(prospects))
         result = proved_result(bench, search, steps, before, out, progress)
         notes = (*result.notes, *search.notes, *bench.start.notes, *sources.notes)
         notes += tuple(about_paths(prospects.signs[Sign.SOURCE_PATHS], stage.root, root))

@@ -18,10 +18,11 @@ from binheft.shrink.figures import PADDED_METRICS
 from binheft.shrink.prospects import Prospects
 from binheft.shrink.steps import Group, Kept, kept_steps, name_of, parts_of, with_run
 
-# The others build on the first. LTO makes every later link slow, the tests of the others need
-# their asserts, and an order holds only for the code that it was taken from.
+# The others build on the first. Unwind tables go only after exceptions, LTO makes every later link
+# slow, the others' tests need their asserts, and an order holds only for the code it was taken from.
 _FIRST = (table.OPTIMIZE_SIZE, table.COLLECT)
 _LAST = (
+    table.NO_UNWIND_TABLES,
     table.OTHER_LINKER,
     table.FOLD_SAFE,
     table.FOLD,
