@@ -141,3 +141,13 @@ def test_search_agrees_with_powers_of_the_adjacency_matrix(seed):
         reached = reached @ adjacent > 0
     parent = Graph.of(80, source, target).search(np.array([0]))
     assert [len(path_to(node, parent)) - 1 for node in range(80)] == depth.tolist()
+
+
+def test_long_chains_end_in_few_passes():
+    count = 20_000
+    source = np.arange(count - 1)
+    guessed, sure = Graph.of(count, source, source + 1), Graph.of(count, ints(), ints())
+    assert path_to(count - 1, guessed.search_preferring(sure, ints([0]))) == list(range(count))
+    # Each calls the next, so no two are equal, though only the last looks different.
+    keys = np.append(np.ones(count - 1, np.uint64), np.uint64(2))
+    assert len(set(refined(keys, source, 0 * source, source + 1).tolist())) == count

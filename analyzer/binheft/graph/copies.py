@@ -30,6 +30,8 @@ from binheft.model.savings import Step
 from binheft.model.sections import Class
 
 _BATCH = 1 << 20
+_MOST_ROUNDS = 64
+"""A round follows one more call. What is still undecided after these counts as different."""
 
 
 class Copies(NamedTuple):
@@ -74,7 +76,7 @@ def copies(program: Program, candidates: Bools) -> Copies:
 def refined(keys: Hashes, owner: Ints, offset: Ints, peer: Ints) -> Hashes:
     """Split the sets of equal keys until those in each refer to equal peers at each offset."""
     sets = 0
-    while True:
+    for _ in range(_MOST_ROUNDS):
         codes, first = factorize(keys)
         if len(first) == sets:
             return keys
@@ -83,6 +85,8 @@ def refined(keys: Hashes, owner: Ints, offset: Ints, peer: Ints) -> Hashes:
         owner, offset, peer = owner[undecided], offset[undecided], peer[undecided]
         before, keys = keys, mix(keys.copy())
         np.add.at(keys, owner, mix(mix(before[peer]) + offset.astype(np.uint64)))
+    keys[owner] += owner.astype(np.uint64)
+    return keys
 
 
 def _repeated(keys: Ints | Hashes) -> Bools:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,8 @@ from binheft.model.arrays import NOWHERE, Bools, Ints, distinct, filled, ints, s
 
 # Below this a level of the search costs less in Python than in numpy's overhead.
 _NARROW = 12
+# Each further doubt costs a pass over the graph, so past this many any path will do.
+_MOST_DOUBTS = 8
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,12 @@ class Graph:
     def search_preferring(self, sure: Graph, roots: Ints) -> Ints:
         """As `search`, but by paths that have the fewest edges which `sure` lacks."""
         parent, source = sure.search(roots), self.source
-        while (steps := (parent[source] >= 0) & (parent[self.target] < 0)).any():
-            further = sure.search(self.target[steps], avoid=np.flatnonzero(parent >= 0))
+        for doubts in itertools.count(1):
+            steps = (parent[source] >= 0) & (parent[self.target] < 0)
+            if not steps.any():
+                break
+            graph = sure if doubts < _MOST_DOUBTS else self
+            further = graph.search(self.target[steps], avoid=np.flatnonzero(parent >= 0))
             further[self.target[steps]] = source[steps]
             parent = np.where(parent >= 0, parent, further)
         return parent

@@ -68,10 +68,6 @@ def names_of(program: Program, rows: Ints) -> list[str]:
     return [names.get(row) or _by_place(program, row) for row in rows.tolist()]
 
 
-def name_of(program: Program, atom: int) -> str:
-    return names_of(program, ints([atom]))[0]
-
-
 def _by_place(program: Program, atom: int) -> str:
     atoms, sections = program.atoms, program.image.sections
     section = int(atoms.section[atom])

@@ -174,8 +174,9 @@ def _with_causes(rows: list[StringRow], analysis: Analysis, positions: Ints) -> 
     if not rows:
         return rows
     program = program_of(analysis, LinkOptions())
-    causes, explained = Causes(program), []
-    for row, atom in zip(rows, program.atoms.at(positions).tolist(), strict=True):
+    atoms = program.atoms.at(positions)
+    causes, explained = Causes(program, atoms), []
+    for row, atom in zip(rows, atoms.tolist(), strict=True):
         cause, fix = causes.of(atom) if atom >= 0 else ("", "")
         explained.append(replace(row, cause=cause, fix=fix if row.doc else ""))
     return explained

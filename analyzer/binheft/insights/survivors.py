@@ -12,7 +12,7 @@ from binheft.graph.collection import kept_after
 from binheft.graph.program import Program
 from binheft.graph.roots import Root
 from binheft.insights.exports import hiding
-from binheft.insights.items import name_of, origins_of, section_of
+from binheft.insights.items import names_of, origins_of, section_of
 from binheft.levers.table import COLLECT
 from binheft.model.arrays import Bools, Ints, distinct, ints
 from binheft.model.savings import LeftOut
@@ -30,9 +30,24 @@ _BY_MACRO = "inside the macro or #if that removes doc strings"
 
 
 class Causes:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, atoms: Ints) -> None:
+        """`atoms` are those that will be asked about, so that their users are named in bulk."""
         self._program = program
         self._by_user: dict[int, tuple[str, str]] = {}
+        live = distinct(atoms[np.append(program.live & program.complete, False)[atoms]])
+        self._users = {atom: self._walk_back(atom) for atom in live.tolist()}
+        named = distinct(ints(list(self._users.values())).ravel())
+        self._names = dict(zip(named.tolist(), names_of(program, named), strict=True))
+
+    def _walk_back(self, atom: int) -> tuple[int, int]:
+        """Through pointers and tables to the code or root that uses them: the last two steps."""
+        holder, user = atom, atom
+        while not self._program.atoms.is_code[user] and self._program.root[user] < 0:
+            holder, user = user, int(self._parent[user])
+        return holder, user
+
+    def _name(self, atom: int) -> str:
+        return self._names.get(atom) or names_of(self._program, ints([atom]))[0]
 
     def of(self, atom: int) -> tuple[str, str]:
         """The cause, and the fix."""
@@ -41,21 +56,18 @@ class Causes:
             return f"unknown: {program.unreadable}", ""
         if not program.live[atom]:
             return self._unreferenced(atom)
-        # Walk back through pointers and tables to the code that uses them.
-        holder, user = atom, atom
-        while not program.atoms.is_code[user] and program.root[user] < 0:
-            holder, user = user, int(self._parent[user])
+        holder, user = self._users[atom]
         if program.atoms.is_code[user]:
             cause, fix = self._by_user.get(user) or self._by_user.setdefault(
                 user, self._used_by(user)
             )
             through = (
-                f", through {name_of(program, holder)}"
+                f", through {self._name(holder)}"
                 if holder != atom and program.atoms.named[holder]
                 else ""
             )
             return cause + through, fix
-        name = name_of(program, user)
+        name = self._name(user)
         if program.root[user] == Root.EXPORT:
             cause = (
                 f"exported as {name}"
@@ -83,7 +95,7 @@ class Causes:
         users = program.graph.reverse.after(atom)
         cause = "unreferenced"
         if len(users):
-            cause = f"referenced only by {name_of(program, int(users[0]))}, itself unreferenced"
+            cause = f"referenced only by {self._name(int(users[0]))}, itself unreferenced"
         fix = COLLECT.advice(program.toolchain)
         if fix is None or self._kept_after[atom]:
             fix = f"Put the text {_BY_MACRO}, or build with clang and lld."
@@ -91,7 +103,7 @@ class Causes:
 
     def _used_by(self, function: int) -> tuple[str, str]:
         program = self._program
-        name = name_of(program, function)
+        name = self._name(function)
         symbol = int(program.atoms.symbol[function])
         is_part = symbol >= 0 and program.symbols.name.raw(symbol).startswith(_INITIALIZER_PARTS)
         if program.root[function] != Root.INITIALIZER and not is_part:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ from binheft.graph.search import path_to
 from binheft.insights.items import atom_items, described, names_of, program_notes, section_of
 from binheft.insights.literals import literals_of, texts_of
 from binheft.ledger.packages import Package, opened_package
-from binheft.model.arrays import Ints, distinct, ints
+from binheft.model.arrays import Ints, among, distinct, ints
 from binheft.model.errors import BinheftError
 from binheft.model.savings import Link, Step, Why
 from binheft.model.size import Companions
@@ -172,17 +171,16 @@ def shortest_chain(program: Program, atom: int) -> list[int]:
 
 
 def _links(program: Program, path: list[int]) -> list[Link]:
-    steps = [None, *(_step(program, *pair) for pair in pairwise(path))]
+    atoms = ints(path)
+    steps: list[Step | None] = [None] * len(path)
+    # The surest way in which one atom keeps the next comes last, and so stands.
+    for step, edges in reversed(list(program.edges.items())):
+        own = edges.take(among(edges.target, atoms))
+        for row in np.flatnonzero(
+            among(atoms[:-1] << 32 | atoms[1:], own.source << 32 | own.target)
+        ):
+            steps[row + 1] = step
     return [
         Link(item.name, item.bytes, section_of(program, atom), item.origin, step, item.owner)
-        for atom, item, step in zip(path, described(program, ints(path)), steps, strict=False)
+        for atom, item, step in zip(path, described(program, atoms), steps, strict=True)
     ]
-
-
-def _step(program: Program, source: int, target: int) -> Step:
-    """The surest way in which one atom keeps another."""
-    return next(
-        step
-        for step, edges in program.edges.items()
-        if (edges.target[edges.source == source] == target).any()
-    )
