@@ -27,6 +27,7 @@ _STD = "{ global: *; local: _ZNSt*; _ZNKSt*; _ZSt*; _ZTISt*; _ZTSSt*; _ZN9__gnu_
 _INLINES, _SCRIPT = "-fvisibility-inlines-hidden", "-Wl,--version-script={script}"
 _GOLD = "-fuse-ld=gold -Wl,--rosegment -Wl,--icf=all -Wl,-O2"
 _LLD = "-fuse-ld=lld -Wl,--icf=all -Wl,-O2"
+_MOLD = "-fuse-ld=mold -Wl,--icf=all"
 _CMAKE = (
     "cmake -B out -G Ninja -DCMAKE_BUILD_TYPE=Release '-DCMAKE_C_FLAGS_RELEASE={c} -DNDEBUG' "
     "'-DCMAKE_CXX_FLAGS_RELEASE={c} -DNDEBUG' '-DCMAKE_SHARED_LINKER_FLAGS={ld}' "
@@ -48,7 +49,9 @@ _CARGO = (
 
 def _gcc(compile: str, link: str) -> tuple[tuple[str, str], ...]:
     """lld cannot do GCC's LTO, so each is tried without the other."""
-    with_lto = ((f"{compile} -flto", f"{compile} -flto {link} {other}") for other in ("", _GOLD))
+    with_lto = (
+        (f"{compile} -flto", f"{compile} -flto {link} {other}") for other in ("", _GOLD, _MOLD)
+    )
     return (*with_lto, (compile, f"{link} {_LLD}"))
 
 
@@ -88,7 +91,7 @@ PROJECTS = {
         _CARGO,
         "target/release/xml-analyze",
         tuple((level, "-Clink-arg=-Wl,--icf=all -Clink-arg=-Wl,-O2") for level in "sz"),
-        ("--check", "cargo test --release --lib --test event_reader"),
+        ("--check", "cargo test --release --test event_reader --test event_writer"),
     ),
     "tinyxml2": Project(
         "C++, Meson, gcc",
@@ -104,7 +107,7 @@ PROJECTS = {
         ("cjson",),
         _CMAKE + "&& cmake --build out --target cjson",
         "out/libcjson.so",
-        tuple((f"{_ELF} {lto}", f"{_LINK} {_LLD}") for lto in ("", "-flto")),
+        tuple((f"{_ELF} {lto}", f"{_LINK} {ld}") for lto in ("", "-flto") for ld in (_LLD, _MOLD)),
         environment={"CC": "clang"},
     ),
     "libyaml": Project(
@@ -115,7 +118,6 @@ PROJECTS = {
         (
             (_SMALL, "-Wl,--gc-sections"),
             (f"{_SMALL} -flto", "-Wl,--gc-sections"),
-            (_SMALL, "-Wl,--gc-sections -fuse-ld=lld -Wl,--icf=all"),
         ),
         environment={"CC": f"{_MINGW}-gcc", "WINEDEBUG": "-all"},
         config=_DLL_CONFIG,

@@ -89,10 +89,14 @@ class Invocation:
         attached = f"{attached}|[-/]Fe:?(.+)" if microsoft else r"-o(.+)"
         named = [m[m.lastindex or 0] for w in self.arguments if (m := re.fullmatch(attached, w))]
         named += [word for flag, word in pairwise(self.arguments) if flag == "-o"]
+        if self.links:
+            first = self.sources[0].stem if microsoft and self.sources else "a.out"
+            output = self.path(named[-1] if named else first)
+            # Compilers for Windows add the suffix by themselves.
+            completed = Path(f"{str(output).removesuffix('.out')}.exe")
+            return (completed if completed.exists() and not output.is_file() else output,)
         if named and not named[-1].endswith(("/", "\\")):
             return (self.path(named[-1]),)
-        if self.links:
-            return () if self.tool == Tool.RUSTC else (self.path("a.out"),)
         folder, suffix = self.path(named[-1] if named else "."), ".obj" if microsoft else ".o"
         return tuple(folder / f"{source.stem}{suffix}" for source in self.sources)
 

@@ -1,6 +1,7 @@
 """Measuring a build with some levers, and finding out whether they broke anything."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -199,6 +200,10 @@ class Bench:
                 self.force()
                 self.trees.build(choice.flags, name)
         except BinheftError as error:
+            # What links to a library fails first, if that has lost its exports.
+            with suppress(BinheftError):
+                if lost := self._lost_exports(self.baseline.artifact, choice):
+                    return Size(problem=lost, forced=forced)
             cause = self.builder.cause(error, f"building {name}")
             return Size(problem=f"the build fails: {cause}", forced=forced)
         self.seconds[compiles].append(time.monotonic() - began)

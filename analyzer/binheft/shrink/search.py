@@ -19,7 +19,7 @@ from binheft.shrink.prospects import Prospects
 from binheft.shrink.steps import Group, Kept, kept_steps, name_of, parts_of, with_run
 
 # The others build on the first. Unwind tables go only after exceptions, LTO makes every later link
-# slow, the others' tests need their asserts, and an order holds only for the code it was taken from.
+# slow, the others' tests need their asserts, and an order suits only the code it came from.
 _FIRST = (table.OPTIMIZE_SIZE, table.COLLECT)
 _LAST = (
     table.NO_UNWIND_TABLES,

@@ -74,7 +74,8 @@ def _headline(result: Shrinking) -> str:
     what = f"{_measure(result)} {'with' if result.metric in RUN_METRICS else 'of'} {result.subject}"
     if not result.having(Status.KEPT):
         return f"No step that was allowed and tried lowers the {what}, which stays at {before}."
-    share = (result.before - result.after) / result.before
+    # Rounded down, so that nearly all is never called all.
+    share = 1000 * (result.before - result.after) // result.before / 1000
     checked = "Its tests pass" if result.check else "Nothing was checked: no tests ran"
     if result.checksum:
         checked = (
@@ -140,7 +141,7 @@ def _rejected_table(result: Shrinking) -> Iterator[Table]:
 def _risky_table(result: Shrinking, brief: bool) -> Iterator[Table]:
     risky = [step for step in result.having(Status.NOT_ALLOWED) if not step.hopeless]
     risky.sort(key=lambda step: (step.delta or 0, step.delta is not None))
-    shown = [step for step in risky if not brief or (step.delta or 0) < 0]
+    shown = [step for step in risky if not brief or step.delta is None or step.delta < 0]
     columns = [Column("Step"), Column("--allow"), _change(result, "Would add"), Column("Price")]
     columns += [Column("Flags", "name"), Column("Remark")] * (not brief)
     cells: Iterator[list[Cell]] = (
@@ -150,8 +151,10 @@ def _risky_table(result: Shrinking, brief: bool) -> Iterator[Table]:
     caption = ["A figure is of that step alone on top of those kept, untested."] * any(
         step.delta is not None for step in shown
     )
+    if brief and any(step.delta is None for step in shown):
+        caption.append("Where there is no figure, the report says why.")
     if more := len(risky) - len(shown):
-        caption.append(f"The report has {more} more, which gain nothing or were not measured.")
+        caption.append(f"{more} more would save nothing.")
     if risky:
         rows = [Row(own[: len(columns)]) for own in cells]
         yield Table("Off unless you allow their risk", columns, rows, caption=" ".join(caption))
