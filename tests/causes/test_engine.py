@@ -250,3 +250,9 @@ def test_an_upheaval_is_not_pinned_on_one_function(tmp_path):
 def test_a_build_that_alone_is_stripped_blames_no_symbol(tmp_path):
     causes = edit(tmp_path, LOOPS, {}, more=("-s",), metric="file")
     assert [row.kind for row in causes.rows] == [CauseKind.UNKNOWN]
+
+
+def test_a_flag_that_clang_did_not_record_singles_out_no_function(tmp_path):
+    causes = edit(tmp_path, LOOPS, {}, CLANG, ("-O0",), metric="code")
+    assert (causes.main.kind, causes.main.count) == (CauseKind.SHARED, 12)
+    assert any("-grecord-command-line" in note for note in causes.notes)

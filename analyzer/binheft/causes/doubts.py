@@ -51,4 +51,4 @@ def _of_inlining(change: Change) -> Iterator[str]:
             yield f"The earlier build {why}, so {_BY_CALLER}."
     # Where there is some that could not be read, the ledger's own note says why.
     elif not labels_of(change.after.ledger, "producer").named.any():
-        yield f"Without debug information, {_BY_CALLER}. Build with -g or /Z7, which changes no code."
+        yield f"Without debug information, {_BY_CALLER}. Build with -g or /Z7: it changes no code."

@@ -89,7 +89,7 @@ def book_settings(change: Change, books: Books, hosts: tuple[Ints, Ints]) -> Non
         entry = int(books.add([Cause(setting.kind, setting.name, 0, count=0)])[0])
         if _charge_if_widespread(change, books, everything, hosts, entry):
             return
-    _book_shared(change, books)
+    _book_shared(change, books, hosts)
 
 
 def _recorded(change: Change, books: Books) -> Iterator[tuple[Setting, Bools, int]]:
@@ -141,18 +141,23 @@ def _inferred(change: Change) -> Iterator[Setting]:
             yield Setting(CauseKind.FLAGS, f"{name}, it seems")
 
 
+def _entries_of(change: Change, books: Books, symbols: Bools, hosts: tuple[Ints, Ints]) -> Ints:
+    """Those that answer for the functions that were among these symbols, inlined or not."""
+    functions = symbols & change.is_function & (change.was | change.is_upheaval)
+    cause, found = books.causes(), np.zeros(len(books), bool)
+    found[cause[: len(change)][functions]] = True
+    found[hosts[0][symbols[hosts[1]]]] = True
+    found[: len(change)] |= symbols & change.is_stub
+    return np.flatnonzero(found & (cause == np.arange(len(books))))
+
+
 def _charge_if_widespread(
     change: Change, books: Books, symbols: Bools, hosts: tuple[Ints, Ints], entry: int
 ) -> bool:
     """The functions that were there, unless few changed or one edit explains most of it."""
     functions = symbols & change.is_function & change.was
     count = int((functions & change.resized).sum())
-    affected = np.zeros(len(books), bool)
-    affected[: len(change)] = functions | (symbols & change.is_stub)
-    affected[: len(change)] |= symbols & change.is_function & change.is_upheaval
-    affected[hosts[0][symbols[hosts[1]]]] = True
-    affected[books.causes()[: len(change)][functions]] = True
-    entries = np.flatnonzero(affected & (books.causes() == np.arange(len(books))))
+    entries = _entries_of(change, books, symbols, hosts)
     entries = entries[entries != entry]
     moved = np.abs(books.totals()[entries])
     is_most = 2 * count > functions.sum() and (count > 1 or functions.sum() == 1)
@@ -164,21 +169,24 @@ def _charge_if_widespread(
     return True
 
 
-def _book_shared(change: Change, books: Books) -> None:
+def _book_shared(change: Change, books: Books, hosts: tuple[Ints, Ints]) -> None:
     """Where most functions changed and none stands out, to name the largest would mislead."""
-    totals = books.totals()
-    functions = np.flatnonzero(change.is_function & change.was & change.remains)
-    changed = functions[totals[functions] != 0]
-    net, others = abs(totals[changed].sum()), np.abs(totals[np.flatnonzero(change.is_function)])
-    is_most = len(changed) >= max(2 * _LEAST_COUNT, len(functions) / 2)
-    if not is_most or 4 * others.max() > net or 2 * net < others.sum():
+    functions = change.is_function & change.was
+    count = int((functions & change.resized).sum())
+    entries = _entries_of(change, books, np.ones(len(change), bool), hosts)
+    moved = books.totals()[entries]
+    net, gross = abs(moved.sum()), np.abs(moved).sum()
+    if count < max(2 * _LEAST_COUNT, functions.sum() / 5) or 2 * np.abs(moved).max() > gross:
         return
-    name = "a change that most functions share, such as of a flag, a macro or an inlined function"
-    entry = int(books.add([Cause(CauseKind.SHARED, name, 0, count=len(changed))])[0])
-    books.charge(changed, entry)
-    if not (change.before.knows_inlining and change.after.knows_inlining):
-        return
-    if not any(" -" in text for text in labels_of(change.after.ledger, "producer").names.texts()):
+    producers = labels_of(change.after.ledger, "producer").names.texts()
+    if any("clang" in text and " -" not in text and "rustc" not in text for text in producers):
         books.notes.append(
-            "The compiler did not record its flags. clang does so with -grecord-command-line."
+            f"{count:,} functions changed size. If a flag did that, clang would have recorded it "
+            "with -grecord-command-line."
         )
+    is_alike = 4 * np.abs(moved).max() <= net and 2 * net >= gross
+    if 2 * count >= functions.sum() and is_alike and not change.is_upheaval:
+        name = (
+            "a change that most functions share, such as of a flag, a macro or an inlined function"
+        )
+        books.charge(entries, books.add([Cause(CauseKind.SHARED, name, 0, count=count)])[0])

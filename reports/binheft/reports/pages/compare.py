@@ -144,9 +144,8 @@ def _headline(comparison: Comparison, causes: Causes | None, files_differ: bool)
     is_asked_for = comparison.query.by not in _DEFAULT_VIEWS or comparison.query.only
     # Beside a plain symbol the row still says where it is. Beside more, it is only more to read.
     has_story = cause and causes and causes.main and cause_remark(causes.main)
-    row = (
-        _largest_row(comparison) if is_asked_for or not (has_story or (lead and is_package)) else ""
-    )
+    is_told = has_story or (lead and is_package)
+    row = _largest_row(comparison) if is_asked_for or not is_told else ""
     return " ".join(filter(None, (lead, sentence, cause, row)))
 
 
