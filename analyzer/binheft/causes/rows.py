@@ -128,7 +128,8 @@ def _merged(causes: list[Cause]) -> list[Cause]:
         )
         is_one_text = family and (cause.source or family != cause.name)
         alike.setdefault((family, cause.source) if is_one_text else index, []).append(cause)
-    return [own[0] if len(own) == 1 else _sum_of(own) for own in alike.values()]
+    rows = (own[0] if len(own) == 1 else _sum_of(own) for own in alike.values())
+    return [row for row in rows if row.delta or row.renamed_from]
 
 
 def _sum_of(causes: list[Cause]) -> Cause:

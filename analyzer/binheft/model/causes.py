@@ -84,7 +84,7 @@ class Causes:
     @property
     def largest(self) -> Cause | None:
         """The largest that a person changed, whichever way it went."""
-        culprits = (row for row in self.rows if row.is_culprit)
+        culprits = (row for row in self.rows if row.is_culprit and row.delta)
         return max(culprits, key=lambda row: abs(row.delta), default=None)
 
     @property
