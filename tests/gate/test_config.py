@@ -239,6 +239,8 @@ def test_update_of_a_budget_without_a_path_keeps_the_files_that_were_not_given()
     assert (kept["limits"], kept["baseline"]) == ([], None) and "b.so" in kept["notes"][-1]
     Path("b.so").unlink()
     assert report("gate", "--update", "a.so")["notes"] == ["No longer in the baseline: b.so."]
+    (note,) = report("gate", "--update", with_table("c.so", 10))["notes"]
+    assert note == "c.so takes the place of a.so in the baseline."
 
 
 def test_update_names_what_leaves_the_baseline():

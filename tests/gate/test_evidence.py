@@ -174,6 +174,13 @@ def test_the_imports_and_exports_of_webassembly():
         assert status("out", f"--forbid={rule}") == 1, rule
 
 
+def test_a_symbol_that_owns_no_bytes_is_found():
+    source = 'void api(void) { asm("inner: nop"); } asm(".globl fixed\\n.set fixed, 5");'
+    cli("snapshot", build("gcc -shared -fPIC a.c -o out", a_c=source), "--output=out.binheft")
+    for file in ("out", "out.binheft"):
+        assert [status(file, f"--forbid=symbol={own}") for own in ("inner", "fixed")] == [1, 1]
+
+
 def test_a_template_is_found_whatever_it_returns():
     source = """#include <vector>
     namespace debug { template <class T> std::vector<T> dump(T x) { return {x}; } }

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from binheft.build.git import GitError, git
-from binheft.build.trees import BUILD_TREE_MARKS, is_compiled
-from binheft.formats.magic import HEAD_SIZE, FileType, file_type
+from binheft.build.trees import BUILD_TREE_MARKS, is_binary, is_compiled
 from binheft.model.errors import BinheftError
 
 _SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
@@ -120,17 +119,11 @@ def _new_sources(source: Path, tracked: Collection[str], left_out: LeftOut) -> l
             shared = any(own.startswith(folder) for own in tracked)
             products += [name, f"{folder}CMakeFiles/"] if shared else [folder]
     new = [name for name in untracked if not name.startswith(tuple(products))]
-    compiled = {name for name in new if is_compiled(name) and _holds_code(source / name)}
+    # A 3D model ends in .obj too.
+    files = [name for name in filter(is_compiled, new) if (source / name).is_file()]
+    compiled = {name for name in files if is_binary(source / name)}
     left_out.compiled += sorted(compiled)
     return [name for name in new if name not in compiled]
-
-
-def _holds_code(file: Path) -> bool:
-    """A 3D model ends in .obj too."""
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return file_type(stream.read(HEAD_SIZE)) is not FileType.UNKNOWN
 
 
 def _is_checked_out(folder: Path) -> bool:

@@ -104,7 +104,10 @@ def _matches(ban: Ban, binary: Target) -> list[Match]:
     defined = list(_defined(ban.name, binary.ledger))
     by_name = {match.name: match for match in defined}
     found = [by_name.get(name, Match(name, "", None)) for name in names]
-    return found if ban.kind == "export" else defined + found
+    if ban.kind == "export":
+        return found
+    marks = [name for own in binary.inventories for _, name in _named(ban.name, own.marks)]
+    return defined + found + [Match(name, "", None) for name in marks if name not in by_name]
 
 
 def _texts(wanted: str, inventory: Inventory) -> Iterator[Match]:

@@ -41,6 +41,7 @@ def inventory_of(analysis: Analysis, with_strings: bool) -> Inventory:
         initializers=_initializers(analysis),
         strings=strings,
         fragments=fragments,
+        marks=_each_once(_marks(analysis)),
     )
 
 
@@ -62,6 +63,17 @@ def _imports(analysis: Analysis) -> Names:
         return wanted
     defined = symbols.name.take(symbols.has(SymbolFlag.GLOBAL) & (symbols.position >= 0))
     return wanted.take(~among(wanted.hashes(), defined.hashes()))
+
+
+def _marks(analysis: Analysis) -> Names:
+    """Where symbols have sizes, one without any may get no row of the ledger."""
+    symbols = analysis.image.symbols
+    is_defined = (symbols.position >= 0) | symbols.has(SymbolFlag.GLOBAL)
+    is_defined &= ~symbols.has(SymbolFlag.UNDEFINED | SymbolFlag.LABEL)
+    owns_nothing = (symbols.position < 0) | (
+        (symbols.size <= 0) & (analysis.image.format == Format.ELF)
+    )
+    return symbols.name.take(is_defined & owns_nothing)
 
 
 def _initializers(analysis: Analysis) -> Names | None:

@@ -1,6 +1,7 @@
 """Moving a config's limits to today's figures, and leaving the rest of its text alone."""
 
 import json
+import posixpath
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ from binheft.gate.baseline import Baseline
 from binheft.gate.check import Gate
 from binheft.gate.record import snapshot_of_build
 from binheft.gate.running import Runnable
+from binheft.gate.selection import rules_about_files
+from binheft.gate.targets import Target
 from binheft.ledger.load import is_snapshot
 from binheft.ledger.pairing import pair_paths
 from binheft.ledger.snapshot import write_snapshot
@@ -43,7 +46,9 @@ def update_rules(
     gate = Gate(rules, files, companions, with_strings=True, progress=progress)
     selection = gate.selection
     old = gate.baseline if isinstance(gate.baseline, Baseline) else None
-    ungiven = ", ".join(own.name for own in old.unpaired()[0]) if old and files else ""
+    for_any_file = any(not rule.patterns for rule in rules_about_files(rules))
+    there = old.unpaired()[0] if old and files and for_any_file else []
+    ungiven = ", ".join(own.name for own in there)
     notes: list[str] = []
     values: dict[int, int] = {}
     needs: dict[Runnable, set[str]] = {}
@@ -74,18 +79,24 @@ def update_rules(
         notes.append(f"{rules.baseline} is not a snapshot, and is left as it was.")
     elif baseline:
         snapshot = snapshot_of_build(selection.build.targets, needs, gate.runner, rules.root)
-        notes += _lost(old, snapshot) if old else ()
+        notes += _lost(old, selection.build.targets, snapshot) if old else ()
+        notes += [f"The baseline now holds only {companions.arch} code."] * bool(companions.arch)
         write_snapshot(snapshot, baseline)
     if changes:
         write_atomically(rules.config, text)
     return ConfigChange(rules.config, False, tuple(changes), baseline, tuple(notes))
 
 
-def _lost(old: Baseline, snapshot: Snapshot) -> Iterator[str]:
+def _lost(old: Baseline, today: Sequence[Target], snapshot: Snapshot) -> Iterator[str]:
     """What the baseline has that the one which replaces it will not."""
     there, gone = old.unpaired()
     dropped = [own.name for own in (*there, *gone)]
-    for new, earlier in old.pairs.items():
+    for new in (own for own in today if own in old.pairs):
+        earlier = old.pairs[new]
+        if posixpath.basename(new.name) != posixpath.basename(earlier.name):
+            yield f"{new.name} takes the place of {earlier.name} in the baseline."
+        if earlier.artifact.memory and not any(own.memory for own in snapshot.artifacts):
+            dropped.append(f"the memory of {earlier.name}")
         if new.is_package:
             kept = pair_paths(
                 *([own.member for own in side.artifact.binaries] for side in (earlier, new))
