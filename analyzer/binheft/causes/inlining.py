@@ -111,7 +111,8 @@ class Inlining:
         was = self._before > 0
         grown = self._per_function(was & (self._after > self._before))
         shrunk = self._per_function(was & (self._after < self._before))
-        return np.greater(2 * np.maximum(grown, shrunk), self._per_function(was))
+        most: Bools = 2 * np.maximum(grown, shrunk) > self._per_function(was)
+        return most
 
     def _adopted(self) -> Bools:
         """Many different functions have begun to inline it, as when it used to be empty."""

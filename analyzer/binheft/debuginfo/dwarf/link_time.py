@@ -41,11 +41,14 @@ class Sources:
         spans = declared_ranges(self._sections, unit, functions, owners.tolist())
         return spans.take(spans.owner != NOWHERE)
 
-    def of_variables(self, unit: Unit, entries: Bytes, locations: Ints) -> Ints:
-        """A variable's entry has its origin just before its location. NOWHERE if it has none."""
+    def of_variables(self, unit: Unit, entries: Bytes, located: Spans) -> Spans:
+        """Of `located_addresses`. A variable's entry has its origin just before its location."""
         width = unit.encoding.offset_size
-        origins = gather(entries, (locations - width).clip(0), f"{self._sections.order}u{width}")
-        return containing(self._starts, self._ends, ints(origins))
+        origins = gather(
+            entries, (located.owner - width).clip(0), f"{self._sections.order}u{width}"
+        )
+        owners = containing(self._starts, self._ends, ints(origins))
+        return Spans.of(located.start, 0, owners).take(owners != NOWHERE)
 
 
 def _functions(sections: DwarfSections, unit: Unit) -> Iterator[Attributes]:

@@ -1,5 +1,6 @@
 """A linked image's DWARF as the unit of each range."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from binheft.debuginfo.file_symbols import lists_every_file
 from binheft.debuginfo.paths import LINK_TIME_UNIT
 from binheft.debuginfo.spans import Spans
 from binheft.files import release
-from binheft.model.arrays import NOWHERE, Ints, among, containing, filled, pick
+from binheft.model.arrays import NOWHERE, Bytes, Ints, among, containing, filled, pick
 from binheft.model.debug import Origins
 from binheft.model.image import Image
 from binheft.model.platforms import Format
@@ -33,26 +34,19 @@ def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origi
     units, names, producers = _named_units(dwarf)
     own = DebugBytes(dwarf, units) if dwarf.image is image else None
     sources = Sources(dwarf, units)
-    variables, functions = [indexed_addresses(dwarf, units)], {}
-    thread_local: list[Spans] = []
-    released = 0
-    for index, unit in enumerate(units):
-        entries = dwarf["info"][unit.start : unit.end]
+    variables, thread_local = [indexed_addresses(dwarf, units)], []
+    for index, entries in _entries_of(dwarf, units):
+        unit = units[index]
         located = located_addresses(entries, unit.encoding.address_size, dwarf.order)
-        for found, spans in zip((variables, thread_local), located, strict=True):
-            mixed = names[index] == LINK_TIME_UNIT
-            owner = sources.of_variables(unit, entries, spans.owner) if mixed else index
-            spans = Spans.of(spans.start, 0, owner)
-            found.append(spans.take(spans.owner != NOWHERE))
-        if names[index] == LINK_TIME_UNIT and len(traced := sources.code(unit)):
-            functions[index] = traced
+        if names[index] == LINK_TIME_UNIT:
+            plain, local = (sources.of_variables(unit, entries, spans) for spans in located)
+        else:
+            plain, local = (Spans.of(spans.start, 0, index) for spans in located)
+        variables.append(plain)
+        thread_local.append(local)
         if own:
             own.add(index, entries)
-        if unit.end > released + RELEASE_EVERY:
-            release(dwarf.image.data)
-            released = unit.end
-    code = code_ranges(dwarf, units)
-    code = Spans.concat([code.take(~among(code.owner, list(functions))), *functions.values()])
+    code = _traced_code(code_ranges(dwarf, units), sources, units, names)
     parts = [own.spans()] if own else []
     if image.format == Format.WASM:
         parts.append(_function_bodies(image, code))
@@ -62,9 +56,7 @@ def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origi
         parts.append(_thread_local(image.sections, Spans.concat(thread_local)))
     spans = Spans.concat(parts).first_at_each_start()
     unlocated = without_unit(symbols, spans)
-    statics = (
-        by_file_name(unlocated, names) if lists_every_file(image, symbols) else Spans.concat([])
-    )
+    statics = by_file_name(unlocated, names if lists_every_file(image, symbols) else [])
     unlocated = unlocated.take(~among(unlocated.position, statics.start))
     tables = by_value(image, dwarf, units, unlocated, symbols.position)
     classes = class_data(image, unlocated, symbols.position, spans)
@@ -73,6 +65,23 @@ def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origi
     named = np.array([bool(name) for name in names], bool)
     origins = spans.take(named[spans.owner]).origins(names)
     return replace(origins, producers=dict(zip(names, producers, strict=True)))
+
+
+def _entries_of(dwarf: DwarfSections, units: list[Unit]) -> Iterator[tuple[int, Bytes]]:
+    """Each unit's bytes in turn, giving back the pages of those before it."""
+    released = 0
+    for index, unit in enumerate(units):
+        yield index, dwarf["info"][unit.start : unit.end]
+        if unit.end > released + RELEASE_EVERY:
+            release(dwarf.image.data)
+            released = unit.end
+
+
+def _traced_code(code: Spans, sources: Sources, units: list[Unit], names: list[str]) -> Spans:
+    """With the functions of gcc's link-time units in place of those units, where they lead back."""
+    mixed = (index for index, name in enumerate(names) if name == LINK_TIME_UNIT)
+    traced = {index: spans for index in mixed if len(spans := sources.code(units[index]))}
+    return Spans.concat([code.take(~among(code.owner, list(traced))), *traced.values()])
 
 
 def _named_units(dwarf: DwarfSections) -> tuple[list[Unit], list[str], list[str]]:
