@@ -80,9 +80,8 @@ def kept_after(program: Program) -> Bools:
         pinned |= numbers & among(atoms.size, _NUMBER_SIZES)
     elif toolchain.format == Format.ELF and toolchain.linker == Linker.LLD:
         pinned |= _loose_exception_tables(program)
-    if not image.linked:
-        whole = _of_members(program, program.assembly)
-        together[whole] = atoms.section[whole]
+    whole = among(image.sections.member, program.assembly)[atoms.section]
+    together[whole] = atoms.section[whole]
     return _collect(program, together, pinned)
 
 
@@ -95,15 +94,10 @@ def doubtful(program: Program, kept: Bools) -> Bools:
     pairs = edges.neighbours(unsized, atoms.section)
     fields = pairs.target[kept[pairs.source] & ~atoms.named[pairs.target] & ~kept[pairs.target]]
     unsure = program.graph.reached(np.append(fields, program.visible[program.visible >= 0]))
-    if not image.linked:
-        # With no compiler's signature, a section that holds something in use may be assembly.
-        unsigned = ~_of_members(program, program.compiled)
-        unsure |= unsigned & among(atoms.section, atoms.section[kept])
+    # With no compiler's signature, a section that holds something in use may be assembly.
+    unsigned = among(image.sections.member, program.unsigned)[atoms.section]
+    unsure |= unsigned & among(atoms.section, atoms.section[kept & unsigned])
     return unsure & ~kept
-
-
-def _of_members(program: Program, column: Bools) -> Bools:
-    return np.append(column, False)[program.image.sections.member[program.atoms.section]]
 
 
 def _collect(program: Program, together: Ints, pinned: Bools) -> Bools:

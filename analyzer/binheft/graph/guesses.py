@@ -22,13 +22,25 @@ _SHORTEST_PROSE, _PROSE_SAMPLE = 80, 16
 _LONGEST_PADDING = 63
 
 
-def near_misses(
+def by_nearness(
+    image: Image, symbols: Symbols, atoms: Atoms, unnamed: References, known: Edges, starts: Ints
+) -> Edges:
+    """`unnamed` are the references that name no symbol, and `known` the edges of all references.
+
+    `starts` are the positions where something is known to start.
+    """
+    return Edges.concat(
+        _near_misses(image, symbols, atoms, unnamed, known),
+        _fall_through(image, symbols, atoms),
+        _labels_in_tables(image, atoms),
+        _continuations(image, atoms, starts),
+    )
+
+
+def _near_misses(
     image: Image, symbols: Symbols, atoms: Atoms, found: References, known: Edges
 ) -> Edges:
-    """`table[i - 1]` and `table + count` compile to addresses just outside the table.
-
-    `found` are the references that name no symbol, and `known` the edges of all references.
-    """
+    """`table[i - 1]` and `table + count` compile to addresses just outside the table."""
     shared = atoms.of_symbols(symbols.has(SymbolFlag.GLOBAL))
     is_elf = image.format == Format.ELF
     # In an ELF object, a global symbol is always referred to by its name.
@@ -116,7 +128,7 @@ def _printable(characters: Ints) -> Bools:
     return printable
 
 
-def fall_through(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
+def _fall_through(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     """A label in hand-written assembly is reached from the instruction before it."""
     rows = np.flatnonzero(atoms.is_code & (atoms.inferred | ~atoms.named))
     rows = rows[(rows > 0) & (atoms.section[rows] == atoms.section[rows - 1])]
@@ -136,13 +148,13 @@ def section_marks(image: Image, atoms: Atoms, found: References, known: Edges) -
     return among(found.target, starts) & among(known.source, startup)
 
 
-def labels_in_tables(image: Image, atoms: Atoms) -> Edges:
+def _labels_in_tables(image: Image, atoms: Atoms) -> Edges:
     """Compilers give the size of an ELF variable, so one with none is a place in a table."""
     is_label = atoms.is_data & atoms.named & atoms.inferred & (image.format == Format.ELF)
     return neighbours(is_label, atoms.section)
 
 
-def continuations(image: Image, atoms: Atoms, pointed_at: Ints) -> Edges:
+def _continuations(image: Image, atoms: Atoms, pointed_at: Ints) -> Edges:
     """Nameless bytes that nothing points at are more of what is before them, if that has no size.
 
     So a text that is a field of a nameless table stays with the table, as does the rest of it.

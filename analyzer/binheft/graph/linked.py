@@ -10,11 +10,11 @@ from binheft.graph.anchors import anchored
 from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.offset_tables import image_relative, relative_tables
-from binheft.graph.program import WITHOUT_REFERENCES, LinkOptions, Program
+from binheft.graph.program import LinkOptions, Program
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import has_unread_metadata, toolchain_of
 from binheft.ledger.analysis import Analysis
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, pick, spread
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, pick, spread
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
@@ -95,37 +95,20 @@ def _entered_anywhere(image: Image, symbols: Symbols, atoms: Atoms) -> Bools:
 def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     image, symbols = analysis.image, analysis.symbols
     toolchain = toolchain_of(image, symbols)
-    relocated, readable = bool(len(image.references.source)), scanning.can_scan(image)
     atoms, found, known = scanned(analysis)
-    tables = relative_tables(image, atoms)
+    tables, handlers = relative_tables(image, atoms), _handlers(image, atoms, found)
     marks = guesses.section_marks(image, atoms, found, known)
     seen = [
         Edges(known.source, np.where(marks, NOWHERE, known.target)),
         tables,
         edges.through_plumbing(edges.is_plumbing(image, atoms), known),
+        image_relative(image, symbols, atoms),
     ]
-    if image.format == Format.PE:
-        seen.append(image_relative(image, symbols, atoms))
     into_data = np.append(atoms.is_data, False)[known.target]
     unnamed = found.take(edges.by_offset(found, symbols) & into_data)
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     from_anchors = from_anchors.take(_may_share_unit(analysis, atoms, from_anchors))
-    handlers = unwind_edges(image, found)
-    # An exception table does not say how many types it lists, so some are misreadings.
-    on_start = pick(atoms.position, atoms.at(handlers.target)) == handlers.target
-    handlers = handlers.take(on_start | (handlers.source < 0))
-    steps = {
-        Step.REFERENCE: edges.within_functions(atoms.kind == Kind.JUMP_TABLE, Edges.concat(*seen)),
-        Step.UNWINDING: edges.between(atoms, handlers),
-        Step.GUESS: Edges.concat(
-            guesses.near_misses(image, symbols, atoms, unnamed, known),
-            guesses.fall_through(image, symbols, atoms),
-            guesses.labels_in_tables(image, atoms),
-            guesses.continuations(image, atoms, unnamed.target),
-            known.take(marks),
-            from_anchors,
-        ),
-    }
+    guessed = guesses.by_nearness(image, symbols, atoms, unnamed, known, unnamed.target)
 
     initializers = roots.functions_at(atoms, roots.image_initializers(image, symbols))
     root = roots.image_roots(image, symbols, atoms, roots.chosen_symbols(symbols, options.roots))
@@ -133,6 +116,8 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     # Tables of initialisers are walked from end to end, so nothing points at each entry.
     listing = known.source[among(known.target, initializers) & (known.source >= 0)]
     root[listing[~atoms.is_code[listing] & (root[listing] < 0)]] = Root.RETAINED
+
+    relocated, unreadable = bool(len(image.references.source)), _unreadable(image)
     basis = "the relocations that --emit-relocs kept" if relocated else "a scan of the linked code"
     program = Program(
         name=analysis.path.name,
@@ -141,27 +126,41 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         atoms=atoms,
         references=found,
         referred=known.target,
-        edges=steps,
+        edges={
+            Step.REFERENCE: edges.within_functions(
+                atoms.kind == Kind.JUMP_TABLE, Edges.concat(*seen)
+            ),
+            Step.UNWINDING: edges.between(atoms, handlers),
+            Step.GUESS: Edges.concat(guessed, known.take(marks), from_anchors),
+        },
         root=root,
         taking_part=np.ones(len(atoms), bool),
         initializers=initializers,
-        exact=relocated and readable and not len(from_anchors.source),
-        unreadable=""
-        if readable
-        else f"references in linked {image.architecture} code cannot be read"
-        + "; give the objects and archives that it was linked from" * (image.format != Format.WASM),
-        method=f"From {basis}. Roots: exports, entry points, initialisers."
-        if readable
-        else WITHOUT_REFERENCES,
-        visible=ints(),
-        assembly=np.zeros(0, bool),
-        compiled=np.zeros(0, bool),
+        exact=relocated and not unreadable and not len(from_anchors.source),
+        unreadable=unreadable,
+        basis=f"From {basis}. Roots: exports, entry points, initialisers.",
     )
     can_tell = not analysis.lacks_symbols and not has_unread_metadata(image)
     whole = _plainly_whole(image, atoms, tables.source) & can_tell
     root[~program.graph.reached(np.flatnonzero(whole | (root >= 0)))] = Root.UNEXPLAINED
     release(image.data)
     return program
+
+
+def _handlers(image: Image, atoms: Atoms, found: References) -> References:
+    """An exception table does not say how many types it lists, so some are misreadings."""
+    handlers = unwind_edges(image, found)
+    on_start = pick(atoms.position, atoms.at(handlers.target)) == handlers.target
+    return handlers.take(on_start | (handlers.source < 0))
+
+
+def _unreadable(image: Image) -> str:
+    if scanning.can_scan(image):
+        return ""
+    instead = "; give the objects and archives that it was linked from" * (
+        image.format != Format.WASM
+    )
+    return f"references in linked {image.architecture} code cannot be read{instead}"
 
 
 def _may_share_unit(analysis: Analysis, atoms: Atoms, found: Edges) -> Bools:

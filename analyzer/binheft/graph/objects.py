@@ -10,7 +10,7 @@ from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.linking import resolve
 from binheft.graph.offset_tables import relative_tables
-from binheft.graph.program import WITHOUT_REFERENCES, LinkOptions, Program
+from binheft.graph.program import LinkOptions, Program
 from binheft.graph.sections import is_indivisible
 from binheft.graph.toolchain import linker_named, toolchain_of
 from binheft.ledger.analysis import Analysis
@@ -46,15 +46,13 @@ def program_of_objects(
     unnamed = found.take(edges.by_offset(found, symbols))
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     handlers = unwind_edges(image, found)
+    starts = np.append(written.target, symbols.position)
     steps = {
         Step.REFERENCE: Edges.concat(*seen),
         Step.UNWINDING: edges.between(atoms, handlers),
         Step.GROUP: edges.grouped(image, atoms, is_indivisible(image)),
         Step.GUESS: Edges.concat(
-            guesses.near_misses(image, symbols, atoms, unnamed, known),
-            guesses.fall_through(image, symbols, atoms),
-            guesses.labels_in_tables(image, atoms),
-            guesses.continuations(image, atoms, np.append(written.target, symbols.position)),
+            guesses.by_nearness(image, symbols, atoms, unnamed, known, starts),
             _unread_calls(image, atoms, link.sections),
             from_anchors,
         ),
@@ -66,10 +64,11 @@ def program_of_objects(
     chosen = chosen[link.defined[chosen]]
     root = roots.object_roots(image, atoms, link.defined, loose, chosen, exports.rows)
     roots.add_run_time_roots(root, atoms, handlers, initializers)
-    machine, unreadable = machine_of(image), _unreadable(image)
+    machine = machine_of(image)
     described = ["--root" * bool(options.roots), "entry points", "initialisers", exports.text]
     # Distributions strip the compiler's signature from whole archives, which then tell nothing.
     signed = among(np.arange(len(file)), sections.member[sections.named(".comment")])
+    beside_signed = among(file, file[signed]) | (loose & signed[loose].any())
     return Program(
         name=name,
         analysis=analysis,
@@ -84,15 +83,13 @@ def program_of_objects(
         exact=machine.reads_sections
         and (machine.knows_offsets or not machine.uses_anchors)
         and not len(from_anchors.source),
-        unreadable=unreadable,
-        method=f"From the relocations of {len(distinct(sections.member[link.sections]))} of "
+        unreadable=_unreadable(image),
+        basis=f"From the relocations of {len(distinct(sections.member[link.sections]))} of "
         f"{len(image.members)} objects, as {toolchain.linker} would link them. "
-        f"Roots: {', '.join(filter(None, described))}."
-        if not unreadable
-        else WITHOUT_REFERENCES,
+        f"Roots: {', '.join(filter(None, described))}.",
         visible=atoms.at(symbols.position[exports.visible]),
-        assembly=~signed & (among(file, file[signed]) | (loose & signed[loose].any())),
-        compiled=signed | (image.format != Format.ELF),
+        assembly=np.flatnonzero(~signed & beside_signed),
+        unsigned=np.flatnonzero(~signed & (image.format == Format.ELF)),
     )
 
 

@@ -8,6 +8,7 @@ from binheft.graph.atoms import Atoms
 from binheft.graph.edges import Edges
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, gather, ints, run_starts, spread
 from binheft.model.image import Image, References
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import Symbols
 
@@ -61,6 +62,8 @@ def _possible(table: Ints, distance: Ints, target: Ints) -> Bools:
 
 def image_relative(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     """Exception data and RTTI in a PE hold offsets from its base."""
+    if image.format != Format.PE:
+        return Edges(ints(), ints())
     sections = image.sections
     holders = sections.of_class(Class.RODATA, Class.UNWIND) & (sections.vm_size > 0)
     rows = np.flatnonzero(holders & ~is_unwind_index(image))

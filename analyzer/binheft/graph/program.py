@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,6 @@ from binheft.model.savings import Step
 from binheft.model.sections import SectionFlag
 from binheft.model.symbols import Symbols
 
-WITHOUT_REFERENCES = "From the sections and symbols alone."
 _LARGEST_ALIGNMENT = 16
 
 
@@ -53,13 +52,18 @@ class Program:
     """The references come from relocations, not from a scan."""
     unreadable: str
     """Why the references in its code are unknown, and what to give instead; or empty."""
-    method: str
-    visible: Ints
+    basis: str
+    """Where the references came from and what the roots were, in a sentence."""
+    visible: Ints = field(default_factory=ints)
     """Atoms that are no roots, though a shared library that we were not given could use them."""
-    assembly: Bools
+    assembly: Ints = field(default_factory=ints)
     """The members that are known to be hand-written, which no flag of a compiler will split."""
-    compiled: Bools
-    """The members that are known not to be."""
+    unsigned: Ints = field(default_factory=ints)
+    """Those that may be, since no compiler signed them."""
+
+    @property
+    def method(self) -> str:
+        return self.basis if self.complete else "From the sections and symbols alone."
 
     @property
     def image(self) -> Image:

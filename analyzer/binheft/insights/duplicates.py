@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from binheft.graph.copies import copies, foldable
+from binheft.graph.passengers import of_c_library
 from binheft.insights.findings import ALREADY, Advice, Survey, pulling
 from binheft.levers.table import FOLD, MERGE_CONSTANTS
 from binheft.levers.toolchain import Compiler, Linker
@@ -42,7 +43,7 @@ def identical_functions(survey: Survey) -> list[Finding]:
     advice = pulling(FOLD, toolchain, left_out)
     if advice is None or not program.complete:
         return []
-    found = copies(program, survey.unclaimed & foldable(program))
+    found = copies(program, survey.unclaimed & foldable(program) & ~of_c_library(program))
     sizes = program.atoms.size
     if toolchain.linker.microsoft and program.image.linked:
         # These linkers fold by default, and then leave a few whose difference does not show.

@@ -19,6 +19,16 @@ from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
 from binheft.model.units import format_size
 
+_TITLES = {
+    "unreferenced-data": "Unreferenced data",
+    "unreferenced-code": "Unreferenced code",
+    "unreferenced-tables": "Unwind records, relocations and stubs of what is unreferenced",
+    "unreferenced-runtime": "Unreferenced parts of the C library",
+    "collected-sections": "Whole sections that nothing refers to",
+    "stranded-data": "Unreferenced data that this linker keeps even so",
+}
+_PREBUILT = "{} A library that comes built gives up only its whole sections."
+
 
 def unreferenced(survey: Survey) -> list[Finding]:
     program = survey.program
@@ -34,46 +44,34 @@ def unreferenced(survey: Survey) -> list[Finding]:
     unsure = doubtful(program, after) if program.exact else np.ones(len(atoms), bool)
     already = pulling(COLLECT, toolchain, LeftOut.DONE, ALREADY)
     # rustc has the linker collect sections unless it is told not to.
-    advice = (
-        already if split or toolchain.compiler == Compiler.RUSTC else pulling(COLLECT, toolchain)
-    )
-
-    def finding(kind: str, title: str, advice: Advice | None, size: Ints) -> list[Finding]:
-        rows = np.flatnonzero(size > 0)
-        exact = not unsure[rows].any()
-        return survey.of_atoms(kind, title, advice, rows, size=size[rows], exact=exact, padded=True)
-
+    is_done = split or toolchain.compiler == Compiler.RUSTC
+    advice = already if is_done else pulling(COLLECT, toolchain)
+    data, code = _is_data(program), atoms.is_code & ~program.plumbing
     prebuilt = ~after & program.graph.reached(np.flatnonzero(of_c_library(program) & ~after))
-    in_library = freed(program, prebuilt, np.zeros_like(prebuilt))
-    after |= prebuilt
-    leaving, data, code = (
-        freed(program, today, after),
-        _is_data(program),
-        atoms.is_code & ~program.plumbing,
-    )
+
+    def finding(kind: str, advice: Advice | None, size: Ints, sure: bool = True) -> list[Finding]:
+        rows = np.flatnonzero(size > 0)
+        exact = sure and not unsure[rows].any()
+        return survey.of_atoms(
+            kind, _TITLES[kind], advice, rows, size=size[rows], exact=exact, padded=True
+        )
+
+    leaving = freed(program, today, after | prebuilt)
+    gone = freed(program, program.taking_part, today) * (data | code)
+    stranded = freed(program, after, program.live) * atoms.is_data
+    partly = pulling(COLLECT, toolchain, LeftOut.PART, _PREBUILT)
     findings = [
-        *finding("unreferenced-data", "Unreferenced data", advice, leaving * data),
-        *finding("unreferenced-code", "Unreferenced code", advice, leaving * code),
+        *finding("unreferenced-data", advice, leaving * data),
+        *finding("unreferenced-code", advice, leaving * code),
+        *finding("collected-sections", already, gone),
         *finding(
-            "collected-sections",
-            "Whole sections that nothing refers to",
-            already,
-            freed(program, program.taking_part, today) * (data | code),
+            "unreferenced-runtime", partly, atoms.size * (prebuilt & (data | code)), sure=False
         ),
+        *finding("stranded-data", _for_stranded(program), stranded, sure=False),
     ]
-    unsure[:] = True
-    text = "{} A library that comes built gives up only its whole sections."
-    title, partly = (
-        "Unreferenced parts of the C library",
-        pulling(COLLECT, toolchain, LeftOut.PART, text),
-    )
-    findings += finding("unreferenced-runtime", title, partly, in_library * (data | code))
-    stranded = freed(program, after & ~prebuilt, program.live) * atoms.is_data
-    title = "Unreferenced data that this linker keeps even so"
-    findings += finding("stranded-data", title, _for_stranded(program), stranded)
     if program.image.linked:
-        title = "Unwind records, relocations and stubs of what is unreferenced"
-        findings += survey.of_tables("unreferenced-tables", title, advice, ~after)
+        kind = "unreferenced-tables"
+        findings += survey.of_tables(kind, _TITLES[kind], advice, ~after & ~prebuilt)
     survey.unclaimed &= program.live | (after & atoms.is_code)
     survey.notes += _notes(program, (leaving > 0) & (data | code))
     return findings
