@@ -256,3 +256,13 @@ def test_a_flag_that_clang_did_not_record_singles_out_no_function(tmp_path):
     causes = edit(tmp_path, LOOPS, {}, CLANG, ("-O0",), metric="code")
     assert (causes.main.kind, causes.main.count) == (CauseKind.SHARED, 12)
     assert any("-grecord-command-line" in note for note in causes.notes)
+
+
+def test_a_vendored_header_goes_to_the_function_that_begins_to_use_it(tmp_path):
+    always = "static inline __attribute__((always_inline))"
+    header = STDIO + f"{always} void put(int x) {{ {REPORT} }}\n"
+    header += "".join(f"{always} void as{i}(int x) {{ put(x + {i}); }}\n" for i in range(5))
+    source = '#include "vendored.h"\nvoid show(int x) {{ {} }}'.format
+    sources = {"vendored.h": header, "a.c": source("")}
+    main = edit(tmp_path, sources, {"a.c": source("as0(x); as1(x); as2(x); as3(x); as4(x);")}).main
+    assert main.name == "show"
