@@ -115,10 +115,8 @@ PROJECTS = {
         ("libyaml",),
         f"{_CMAKE}{_AS_DLL} && cmake --build out --target yaml",
         "out/libyaml.dll",
-        (
-            (_SMALL, "-Wl,--gc-sections"),
-            (f"{_SMALL} -flto", "-Wl,--gc-sections"),
-        ),
+        # With LTO, GNU ld writes an import library with which the tests do not start.
+        tuple((f"{_SMALL} {level}", "-Wl,--gc-sections") for level in ("-Os", "-Oz")),
         environment={"CC": f"{_MINGW}-gcc", "WINEDEBUG": "-all"},
         config=_DLL_CONFIG,
         strip=f"{_MINGW}-strip",

@@ -182,3 +182,20 @@ def test_a_project_that_does_not_build_shows_its_command_and_log(tmp_path):
     done = binheft("shrink", cwd=planted(tmp_path / "p", {"Makefile": MAKE, "plant.c": "int = ;"}))
     assert (done.returncode, done.stdout) == (2, "")
     assert "$ make" in done.stderr and "plant.c:1:5: error" in done.stderr
+
+
+def test_no_link_leads_a_build_back_into_the_checkout_and_no_report_names_the_copy(tmp_path):
+    rules = "all:\n\t$(CC) $(CFLAGS) $(CURDIR)/app.c -o app\n\tdate > here/stamp\n"
+    source = "#include <stdio.h>\nint main(void) { puts(__FILE__); }"
+    folder = write(tmp_path / "p", {"Makefile": rules, "app.c": source, "notes/a": ""})
+    (folder / "here").symlink_to(folder / "notes")
+    shrink(folder, "--builds=1", env={**os.environ, "BINHEFT_CACHE": str(tmp_path / "kept")})
+    assert os.listdir(folder / "notes") == ["a"]
+    assert not any("/kept/" in own.read_text() for own in folder.glob("binheft-out/report.*"))
+
+
+def test_with_no_project_it_shrinks_the_included_runtime(tmp_path):
+    report = shrink(tmp_path, "--toolchain=zig", "--builds=4")
+    assert step_with(report, "--gc-sections")["delta"] < -85_000
+    assert report["checksum"].startswith("checksum")
+    assert report["metrics"]["rss"]["after"] < report["metrics"]["rss"]["before"]

@@ -32,12 +32,16 @@ def is_build_tree(folder: Path) -> bool:
 
 
 def anchor_links(copy: Path, original: Path) -> None:
-    """A relative link that leaves the project must lead to the same place from its copy."""
+    """A link that leaves the project leads to the same place from its copy, and any other stays
+    in the copy, so that no build writes through it into the project."""
     for folder, subfolders, files in os.walk(copy):
         for link in filter(Path.is_symlink, (Path(folder, name) for name in subfolders + files)):
             start = original / link.parent.relative_to(copy)
             goal = Path(os.path.normpath(start / link.readlink()))
-            if not goal.is_relative_to(original) and goal != link.readlink():
+            if goal.is_relative_to(original) and not goal.is_relative_to(copy):
+                own = copy / goal.relative_to(original)
+                goal = own if link.readlink().is_absolute() else link.readlink()
+            if goal != link.readlink():
                 link.unlink()
                 link.symlink_to(goal)
 
