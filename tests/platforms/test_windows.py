@@ -12,17 +12,26 @@ from tests.platforms import windows
 from tests.tools import ROOT
 
 DEAD = 40 * 1024
+# `zig cc` cannot keep its cache under wine, so zig stands in for clang-cl, with no SDK.
 CMAKE_LISTS = """
 cmake_minimum_required(VERSION 3.20)
+set(CMAKE_C_COMPILER_ID_RUN ON)
+set(CMAKE_C_COMPILER_FORCED ON)
 project(app C)
+set(CMAKE_C_COMPILE_OBJECT "<CMAKE_C_COMPILER> /O2 /GS- <FLAGS> /Fo<OBJECT> /c <SOURCE>")
+set(runtime Z:/usr/x86_64-w64-mingw32/lib/libmsvcrt.a)
+set(link "${CMAKE_C_COMPILER} lld-link /nodefaultlib /entry:start /subsystem:console <OBJECTS>")
+set(CMAKE_C_LINK_EXECUTABLE "${link} ${runtime} /out:<TARGET> <LINK_FLAGS>")
 add_executable(app app.c)
 enable_testing()
 add_test(NAME runs COMMAND app)
 """
 APP = f"""
-#include <stdio.h>
+__declspec(dllimport) int printf(const char *, ...);
+__declspec(dllimport) void exit(int);
 const char live[64] = {{1}}, dead[{DEAD}] = {{1}};
-int main(int count, char **words) {{ return printf("checksum %d\\n", live[count]) < 0; }}
+volatile int first;
+void start(void) {{ exit(printf("checksum %d\\n", live[first]) < 0); }}
 """
 
 
@@ -64,14 +73,14 @@ def project(tmp_path):
 def test_the_config_of_the_manual(env, project):
     manual = (ROOT / "docs/config.md").read_text()
     (project / "binheft.toml").write_text(re.search(r"```toml\n(\[build\].*?)```", manual, re.S)[1])
-    found = report("experiment", "--toolchain=zig", "--runs=2", env=env, cwd=project)
+    found = report("experiment", "--toolchain=clang-cl", "--runs=2", env=env, cwd=project)
     before, after = (v["artifacts"][0]["totals"]["rodata"] for v in found["variants"][:2])
     assert before - after == pytest.approx(DEAD, abs=64)
     assert found["checksums_agree"] is True
 
 
 def test_shrink(env, project):
-    found = report("shrink", "--toolchain=zig", "--builds=4", env=env, cwd=project)
+    found = report("shrink", "--toolchain=clang-cl", "--builds=4", env=env, cwd=project)
     assert found["before"] - found["after"] >= DEAD
     assert "ctest" in found["check"]
 
