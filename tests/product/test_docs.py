@@ -11,6 +11,7 @@ import pytest
 
 import binheft
 from binheft.cli import build_parser
+from tests.product import examples
 from tests.tools import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,6 +51,8 @@ def test_a_wrong_figure_in_the_manual_is_noticed() -> None:
 
 @pages_with("console")
 def test_commands_print_what_is_shown(page: Path, project: Path) -> None:
+    if add_examples := examples.FOR_PAGE.get(page.name):
+        add_examples(project)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     text = "".join(blocks(page, "console"))
     commands = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE)
