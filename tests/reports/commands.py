@@ -58,6 +58,9 @@ CASES = {
     "used --load lib.so --call work --module lib.so --order-file order.txt": "used",
     "experiment --runs 2": "experiment",
     "shrink --builds 4 --out shrunk": "shrink",
+    "size holed": "size",
+    "gate holed --max code=1M --forbid symbol=x": "gate",
+    "compare old renamed --by symbol": "compare",
     "size new.whl": "size",
     "size gpu.o --by gpu,symbol": "size",
     "size new.elf --map new.map": "size",
@@ -71,6 +74,11 @@ CASES = {
     "gate new --baseline old --max-growth rodata=1k --warn file=1k --forbid symbol=table": "gate",
     "init new --config fresh/binheft.toml": "init",
 }
+
+
+def exit_code_of(line: str) -> int:
+    """The gates fail, but for the one that cannot see all of its folder."""
+    return 2 if line.startswith("gate holed") else int(CASES.get(line) == "gate")
 
 
 def make_project(folder: Path) -> Path:
@@ -100,5 +108,8 @@ def make_project(folder: Path) -> Path:
     run("ar", "rc", "lib.a", "app.o", cwd=folder)
     (folder / "package").mkdir()
     run("cp", "lib.so", "new", "package", cwd=folder)
+    run("cp", "-r", "package", "holed", cwd=folder)
+    (folder / "holed/empty.so").touch()
+    run("objcopy", "--redefine-sym", "table=lookup_table", "old", "renamed", cwd=folder)
     (folder / "budgets.toml").write_text('[[budget]]\npath = "new"\nmetric = "file"\nmax = 1\n')
     return folder

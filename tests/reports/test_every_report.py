@@ -16,7 +16,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
-from tests.reports.commands import CASES, make_project
+from tests.reports.commands import CASES, exit_code_of, make_project
 from tests.tools import ROOT, run, tool
 
 # One run writes both, since the figures of a program differ from run to run.
@@ -130,7 +130,7 @@ def report(tmp_path_factory):
         page = tmp_path_factory.mktemp("report") / "report.html"
         command = [sys.executable, "-c", HTML_AND_JSON, page, *shlex.split(line)]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert done.returncode == (CASES.get(line) == "gate"), done.stderr
+        assert done.returncode == exit_code_of(line), done.stderr
         assert os.environ["BINHEFT_CACHE"] not in page.read_text()
         return page, json.loads(page.with_suffix(".json").read_text())
 

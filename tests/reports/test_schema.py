@@ -9,7 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from binheft.cli import COMMANDS
-from tests.reports.commands import CASES, make_project
+from tests.reports.commands import CASES, exit_code_of, make_project
 from tests.tools import binheft
 
 SCHEMA = json.loads((files("binheft.reports") / "schema.json").read_text())
@@ -34,7 +34,7 @@ def project(tmp_path_factory):
 def test_output_has_the_published_fields_and_no_others(project, line):
     environment = {**os.environ, "BINHEFT_CACHE": str(project / "cache")}
     done = binheft(*shlex.split(line), "--format", "json", cwd=project, env=environment)
-    assert done.returncode == (CASES[line] == "gate"), done.stderr
+    assert done.returncode == exit_code_of(line), done.stderr
     output = json.loads(done.stdout)
     Draft202012Validator(SCHEMA).validate(output)
     own = {"$defs": closed(SCHEMA["$defs"]), "$ref": f"#/$defs/{CASES[line]}"}
