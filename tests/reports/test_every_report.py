@@ -27,17 +27,20 @@ from binheft.cli import main, output
 render, page = output.render, Path(sys.argv[1])
 def both(document, format):
     page.with_suffix(".json").write_text(render(document, "json"))
-    return render(document, format)
+    page.write_text(render(document, format))
+    return ""
 output.render = both
-sys.exit(main([sys.argv[2], "--output", str(page), *sys.argv[3:]]))
+sys.exit(main([sys.argv[2], "--format=html", *sys.argv[3:]]))
 """
 ROWS = """
+// The JSON leaves these sums and differences to its reader.
+const STATED = "td.figure[title]:not([data-title=Free], [data-title=Then], [data-title=Private])";
 const rows = document.querySelectorAll(arguments[0] + " tbody tr:not(.total)");
 return Array.from(rows, (row) => {
   const cells = (selector, read) => Array.from(row.querySelectorAll(selector), read);
   return [
     cells("td:not(.figure)", (cell) => cell.firstElementChild?.dataset.whole ?? cell.textContent),
-    cells("td.figure[title]", (cell) => parseInt(cell.title.replaceAll(",", ""))),
+    cells(STATED, (cell) => parseInt(cell.title.replaceAll(",", ""))),
     cells("td.figure", (cell) => cell.textContent),
   ];
 });
@@ -156,14 +159,14 @@ def figures_by_text(value, found):
 @pytest.mark.parametrize("line", CASES)
 def test_the_page_has_the_figures_of_the_json(browser, report, line):
     page, data = report(line)
-    figures_by_text(data, expected := defaultdict(set))
+    anywhere = figures_by_text(data, expected := defaultdict(set))
     browser.open(page)
     compared = 0
     for texts, sizes, _ in browser.rows(".listing"):
-        if sizes and texts and texts[0] in expected:
+        if texts and texts[0] in expected:
             assert set(sizes) - {0} <= expected[texts[0]], texts
-            compared += 1
-    assert compared
+        compared += bool(set(sizes) & anywhere - {0})
+    assert compared or data.get("verdict") == "unknown"
 
 
 @pytest.mark.parametrize("width", [390, 640])

@@ -33,7 +33,8 @@ def project(tmp_path_factory):
 @pytest.mark.parametrize("line", CASES)
 def test_output_has_the_published_fields_and_no_others(project, line):
     environment = {**os.environ, "BINHEFT_CACHE": str(project / "cache")}
-    done = binheft(*shlex.split(line), "--format", "json", cwd=project, env=environment)
+    command, *words = shlex.split(line)
+    done = binheft(command, "--format", "json", *words, cwd=project, env=environment)
     assert done.returncode == exit_code_of(line), done.stderr
     output = json.loads(done.stdout)
     Draft202012Validator(SCHEMA).validate(output)
