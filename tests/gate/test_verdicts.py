@@ -263,3 +263,14 @@ def test_savings_of_namesakes_cover_the_excess_as_a_relink_shows(metric):
     library(NEW, "-g -O0 " + " ".join(re.findall(r" (-[\w,-]+)", saving["fix"])), **sources)
     (after,) = report("gate", NEW, f"--max={metric}=1k")["budgets"]
     assert after["status"] == "pass" and check["excess"] <= saving["bytes"] == 8192
+
+
+def test_what_a_rule_names_within_a_given_folder_is_checked():
+    with_table("build/liba.so", 10)
+    with_table("build/core/libb.so", 9000)
+    passing = budget("build/*.so", "rodata", max=100)
+    configure(passing + budget("build/core", "rodata", max=100))
+    assert statuses("build") == statuses() == [("build/liba.so", "pass"), ("build/core", "fail")]
+    Path("build/core/libb.so").write_text("")
+    configure(passing + budget("build/core/libb.so", "rodata", max=100))
+    assert "libb.so" in unknown("build")

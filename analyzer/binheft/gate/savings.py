@@ -1,8 +1,9 @@
 """The savings that would bring a figure back within its budget."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,12 @@ _CLASSES_OF = {
 }
 
 
+class _Offer(NamedTuple):
+    saving: Saving
+    counted: bool
+    owners: set[tuple[Target, Owner]]
+
+
 @dataclass
 class Adviser:
     """Looks through each file once. A snapshot holds too little to look through."""
@@ -43,28 +50,19 @@ class Adviser:
         if metric == "download":
             return ()
         binaries = [member for target in targets for member in target.members]
-        offers: dict[tuple[Target, bool, str], list[tuple[int, Finding]]] = {}
+        offers: list[_Offer] = []
         for binary in binaries:
-            findings = self._of(binary, every_item=":" in metric)
-            sizes = (
-                _within(findings, in_regions(binary.ledger, regions), metric) if findings else []
-            )
-            # One lever takes away all the findings that name it.
-            for size, own in sorted(zip(sizes, findings, strict=True), key=lambda pair: -pair[0]):
-                if size > 0:
-                    key = binary, own.counted, own.lever or own.kind
-                    offers.setdefault(key, []).append((size, own))
-        totals = {key: sum(size for size, _ in parts) for key, parts in offers.items()}
+            if findings := self._of(binary, every_item=":" in metric):
+                sizes = _within(findings, in_regions(binary.ledger, regions), metric)
+                offers += _by_lever(binary, findings, sizes, named=len(binaries) > 1)
         chosen: list[Saving] = []
-        taken: set[tuple[Target, Owner | None]] = set()
-        for key in sorted(offers, key=lambda key: (not key[1], -totals[key])):
-            (binary, counted, _), findings = key, [finding for _, finding in offers[key]]
-            owners = {(binary, item.owner) for own in findings for item in own.items if item.owner}
+        taken: set[tuple[Target, Owner]] = set()
+        for offer in sorted(offers, key=lambda own: (not own.counted, -own.saving.bytes)):
             # No byte is in two counted findings, but another may be about the same ones.
-            if sum(own.bytes for own in chosen) < excess and (counted or taken.isdisjoint(owners)):
-                place = f" in {binary.name}" if len(binaries) > 1 else ""
-                chosen.append(_saving(findings, totals[key], place))
-                taken |= owners
+            adds_up = offer.counted or taken.isdisjoint(offer.owners)
+            if adds_up and sum(own.bytes for own in chosen) < excess:
+                chosen.append(offer.saving)
+                taken |= offer.owners
         return tuple(chosen)
 
     def _of(self, binary: Target, every_item: bool) -> Sequence[Finding]:
@@ -91,11 +89,24 @@ class Adviser:
             return ()
 
 
-def _saving(findings: Sequence[Finding], size: int, place: str) -> Saving:
-    first = findings[0]
-    title = "; ".join(finding.title for finding in findings) + place
-    exact = all(finding.exact for finding in findings)
-    return Saving(first.kind, title, size, exact, f"{first.fix} {first.price}".strip(), first.lever)
+def _by_lever(
+    binary: Target, findings: Sequence[Finding], sizes: Sequence[int], named: bool
+) -> Iterator[_Offer]:
+    """One lever takes away all the findings that name it."""
+    groups: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
+    totals: Counter[tuple[bool, str]] = Counter()
+    for size, finding in sorted(zip(sizes, findings, strict=True), key=lambda pair: -pair[0]):
+        if size > 0:
+            key = finding.counted, finding.lever or finding.kind
+            groups[key].append(finding)
+            totals[key] += size
+    for key, group in groups.items():
+        first, exact = group[0], all(own.exact for own in group)
+        title = "; ".join(own.title for own in group) + f" in {binary.name}" * named
+        fix = f"{first.fix} {first.price}".strip()
+        saving = Saving(first.kind, title, totals[key], exact, fix, first.lever)
+        owners = {(binary, item.owner) for own in group for item in own.items if item.owner}
+        yield _Offer(saving, first.counted, owners)
 
 
 def _within(findings: Sequence[Finding], ledger: Ledger, metric: str) -> list[int]:

@@ -100,7 +100,9 @@ class _Selector:
         selection, build = self.selection, self.selection.build
         for path in distinct_files(files):
             self._add(path)
-        given, exact = list(build.targets), self._exact()
+        given = list(build.targets)
+        self._read_within_folders()
+        exact = self._exact()
         matches = by_end_of_path(self.on_disk, build, self.rules.root, exact)
         selection.loose = {pattern for pattern in matches if matches[pattern] != exact[pattern]}
         ungiven = self._ungiven(matches)
@@ -150,10 +152,25 @@ class _Selector:
             config = self.rules.config
             raise BinheftError(f"{config}: a path matches a snapshot; give that as FILE instead")
 
-    def _take(self, rule: Rule, paths: Sequence[Path], found: list[Target]) -> None:
+    def _read_within_folders(self) -> None:
+        """What a rule names in a given folder is given too, if it is no binary of that package."""
+        build = self.selection.build
+        folders = [own.file.resolve() for own in build.targets if own.file and own.is_package]
+        for rule in self.about_files:
+            for pattern in rule.patterns:
+                paths = distinct_files(self.on_disk[pattern])
+                paths = [own for own in paths if set(folders) & set(own.resolve().parents)]
+                if len(targets_at(paths, build.members)) < len(paths):
+                    self._read(paths)
+                    self._note_unreadable(rule, paths)
+
+    def _note_unreadable(self, rule: Rule, paths: Sequence[Path]) -> None:
         for path in dict.fromkeys(map(os.path.realpath, paths)):
             if path in self.unreadable:
                 self.selection.lacks(rule, self.unreadable[path])
+
+    def _take(self, rule: Rule, paths: Sequence[Path], found: list[Target]) -> None:
+        self._note_unreadable(rule, paths)
         if targets := found + targets_at(paths, self.selection.build.targets):
             self.selection.targets[rule] = targets
         elif rule not in self.selection.lacking:

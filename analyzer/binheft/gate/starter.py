@@ -24,6 +24,7 @@ from binheft.ledger.metrics import shares
 from binheft.ledger.snapshot import write_snapshot
 from binheft.model.errors import BinheftError
 from binheft.model.gate import Ban, ConfigChange, LimitChange, Rules
+from binheft.model.image import Kind
 from binheft.model.size import Companions
 
 _MEANINGS = {
@@ -143,7 +144,7 @@ def _names_source_files(target: Target) -> bool:
     """Static symbols name theirs even without debug information, but are the smaller part."""
     ledger, units = target.ledger, target.ledger.labels["unit"]
     code = shares(ledger, "code")
-    return bool(code[units.names.equals(b"[unknown unit]")[units.codes]].sum() == 0) or any(
+    return bool(code[~units.named[units.codes] & (ledger.kinds != Kind.PADDING)].sum() == 0) or any(
         word in source for source in ledger.sources for word in ("DWARF", "PDB")
     )
 
