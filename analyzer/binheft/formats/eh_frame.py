@@ -137,17 +137,15 @@ def _leading_number(word: Ints) -> tuple[Ints, Ints]:
 
 def _record_starts(content: Bytes, order: str) -> Ints:
     """Each record gives its own length, so this one walk cannot be done in bulk."""
-    words = content[: len(content) // 4 * 4].view(f"{order}u4").astype(np.uint32, copy=False)
-    lengths = memoryview(words.tobytes()).cast("I")
-    starts, at, last = [], 0, len(lengths) - 1
+    words = content[: len(content) // 4 * 4].view(f"{order}u4").astype(np.uint32)
+    lengths, starts, at, last = memoryview(words.tobytes()).cast("I"), [], 0, len(words) - 1
     while at < last:
-        length = lengths[at]
-        if length & 3 or at + (length >> 2) > last:
-            break
-        if length:
-            starts.append(at)
-        at += 1 + (length >> 2)
-    return ints(starts) * 4
+        starts.append(at)
+        at += 1 + (lengths[at] >> 2)
+    start = ints(starts)
+    length = ints(words[start])
+    broken = (length % 4 != 0) | (start + length // 4 > last)
+    return start[(length > 0) & (np.cumsum(broken) == 0)] * 4
 
 
 def _type(image: Image, encoding: int) -> str:
