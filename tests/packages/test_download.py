@@ -47,6 +47,16 @@ def test_a_data_file_is_growth_and_is_named(name):
         assert "weights.bin" in cli("compare", baseline, new).out.splitlines()[0]
 
 
+def test_a_moved_file_is_no_growth_and_noise_keeps_its_size():
+    alike = {f"lib{number}.so": LARGE for number in range(20)}
+    old = packed("old.tar.xz", alike | {"here.bin": noise(WEIGHTS)})
+    new = packed("new.tar.xz", alike | {"there.dat": noise(WEIGHTS), "new": noise(90_000, seed=2)})
+    assert by_name(report("size", new)["entries"])["new"]["download"] == 90_000
+    changes = report("compare", old, new)["entries"]
+    assert set(by_name(changes)) <= {"new", "[package headers]"}
+    assert min(own[side] for own in changes for side in ("before", "after")) >= 0
+
+
 def test_the_entries_of_a_zip_are_those_of_its_directory():
     wheel = packed("a.whl", FILES | {"inner.jar": zipped({"libs.so": SMALL}), ".git/x": b"x"})
     listing = csv.DictReader(io.StringIO(cli("size", wheel, "--download", "--format=csv").out))

@@ -36,8 +36,9 @@ def comparable(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[str]
     elif before.account > after.account:
         after, before, notes = _in_one_account(after, before)
     if before.delivery.download and after.delivery.download:
-        download = paired_downloads(before.delivery.download, after.delivery.download)
-        before = replace(before, delivery=replace(before.delivery, download=download))
+        old, new = paired_downloads(before.delivery.download, after.delivery.download)
+        before = replace(before, delivery=replace(before.delivery, download=old))
+        after = replace(after, delivery=replace(after.delivery, download=new))
     return before, after, notes
 
 

@@ -36,6 +36,8 @@ _CONDA_PART = re.compile(r"(pkg|info)-[^/]*\.tar\.zst")
 _DEB_PARTS = {"data": "", "control": "DEBIAN/"}
 # About what a tar header comes to once compressed.
 _HEADER_WEIGHT = 24
+# It may compress well among others, though not alone.
+_SMALL_FILE = 4096
 
 
 class Found(NamedTuple):
@@ -142,11 +144,7 @@ class Contents:
                 named = member._replace(name=folder + _plain_name(member.name))
                 if not member.is_link and (entry := self._add_streamed(named, place, weigher)):
                     entries.append(entry)
-        if not any(entry.estimated for entry in entries):
-            return entries
-        weights = [*(entry.compressed for entry in entries), _HEADER_WEIGHT * len(entries)]
-        shares = shared_out(stored, weights).tolist()
-        return [own._replace(compressed=share) for own, share in zip(entries, shares, strict=False)]
+        return _sharing(stored, entries) if any(own.estimated for own in entries) else entries
 
     def _add_streamed(
         self, member: Member, place: _Place, weigher: zstandard.ZstdCompressor
@@ -250,6 +248,15 @@ def _named(place: _Place) -> Iterator[None]:
         raise _UnreadableError(place.shown, error) from error
     except OSError as error:
         raise BinheftError(f"{place.shown}: cannot be unpacked: {error.strerror}") from error
+
+
+def _sharing(stream: int, weighed: list[Entry]) -> list[Entry]:
+    """A file that does not compress costs its size, unless the stream is too small for that."""
+    fixed = [own.unpacked * (own.compressed >= own.unpacked > _SMALL_FILE) for own in weighed]
+    fixed = fixed if sum(fixed) <= stream else [0] * len(fixed)
+    weights = [0 if size else own.compressed for own, size in zip(weighed, fixed, strict=True)]
+    shares = shared_out(stream - sum(fixed), [*weights, _HEADER_WEIGHT * len(weighed)])[:-1] + fixed
+    return [own._replace(compressed=n) for own, n in zip(weighed, shares.tolist(), strict=True)]
 
 
 def _is_conda_part(member: Member, place: _Place) -> bool:
