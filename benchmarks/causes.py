@@ -31,7 +31,7 @@ def build(project: Project, root: Path, files: Files, edit: Edit, folder: Path) 
     command = [*project.compiler, "-O2", "-g", "-fPIC", "-w", *includes, *edit.flags]
     objects = []
     for unit in sorted(filter(re.compile(project.units).fullmatch, edited)):
-        text = run(*command, *defines, "-E", "-P", "-C", unit, cwd=folder)
+        text = run(*command, *defines, "-E", "-P", unit, cwd=folder)
         key = hashlib.sha256(repr((command, edited[unit], text)).encode()).hexdigest()[:16]
         objects.append(f"{key}.o")
         if not (folder / objects[-1]).exists():

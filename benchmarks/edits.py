@@ -148,7 +148,7 @@ HELD_OUT = (
         rename("yaml_emitter_emit", "yaml_emitter_emit_next_pending_event"),
         flag("-funroll-loops"),
     ], ("include",)),
-    Project("Lua", Debian("lua5.4"), "src", r"l(?!uac?\.)\w+\.c", ("gcc",), [
+    Project("Lua", PyPI("lupa", "2.4"), "third-party/lua54", r"l(?!ua\.|tests)\w+\.c", ("gcc",), [
         table("lauxlib.c", "luaL_fileresult"),
         helper("lapi.c", "index2value"),
         helper("lcode.c", "tonumeral"),

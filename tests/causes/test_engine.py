@@ -67,7 +67,7 @@ def test_instantiations_go_to_the_function_that_needs_them(tmp_path, debug):
     causes = edit(tmp_path, sources, {"tidy.cpp": source(work)}, (*GXX, debug), metric="code")
     main = causes.main
     assert main.name.startswith("tidy(") and main.delta > 0.9 * causes.delta
-    assert main.part_count > 3 and "std::" in main.parts[0].name
+    assert not main.dependency and main.part_count > 3 and "std::" in main.parts[0].name
     assert file_of(main) == ("tidy.cpp" if debug == "-g" else "")
 
     old, new = (tmp_path / side / "lib.so" for side in ("old", "new"))

@@ -57,8 +57,7 @@ def book_arrivals(change: Change, books: Books, referrer: Ints, referred: Ints) 
     charge_call_sites(books, callers[sites], entries[sites])
     sites = shared[entries] & change.is_stub[entries] & (callers < len(change))
     charge_importers(change, books, callers[sites], entries[sites])
-    from_outside = ~inner | ~libraries.is_linked[referrer.clip(0, len(change) - 1)]
-    libraries.name_dependencies(books, referred[from_outside])
+    libraries.name_dependencies(books, referred[books.causes()[referred] == referrer])
 
 
 def book_arrivals_without_references(change: Change, books: Books) -> None:

@@ -49,6 +49,8 @@ def _of_inlining(change: Change) -> Iterator[str]:
         why = "is from an earlier binheft" if is_older else "has no debug information"
         if not change.before.knows_inlining:
             yield f"The earlier build {why}, so {_BY_CALLER}."
-    # Where there is some that could not be read, the ledger's own note says why.
-    elif not labels_of(change.after.ledger, "producer").named.any():
+    elif labels_of(change.after.ledger, "producer").named.any():
+        why = "as with -gsplit-dwarf, or without the package symbolic"
+        yield f"Inlined functions could not be read, {why}. So {_BY_CALLER}."
+    else:
         yield f"Without debug information, {_BY_CALLER}. Build with -g or /Z7: it changes no code."

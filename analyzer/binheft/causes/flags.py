@@ -184,7 +184,7 @@ def _book_shared(change: Change, books: Books, hosts: tuple[Ints, Ints]) -> None
             f"{count:,} functions changed size. If a flag did that, clang would have recorded it "
             "with -grecord-command-line."
         )
-    is_alike = 4 * np.abs(moved).max() <= net and 2 * net >= gross
+    is_alike = 3 * np.abs(moved).max() <= net and 2 * net >= gross
     if 2 * count >= functions.sum() and is_alike and not change.is_upheaval:
         name = (
             "a change that most functions share, such as of a flag, a macro or an inlined function"

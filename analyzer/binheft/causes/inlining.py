@@ -115,11 +115,10 @@ class Inlining:
         return most
 
     def _adopted(self) -> Bools:
-        """Many functions that were there have begun to inline it, as when it used to be empty."""
+        """Many different functions have begun to inline it, as when it used to be empty."""
         caller = pick(self._function, self._outer)
         caller = np.where(caller == NOWHERE, self._count + self._host, caller)
-        is_in_old_code = np.append(self._before > 0, True)[self._outer]
-        new = np.flatnonzero((self._before == 0) & is_in_old_code)
+        new = np.flatnonzero(self._before == 0)
         begun = new[factorize(self._key(caller, self._function)[new])[1]]
         least = np.maximum(self._per_function(self._before > 0), MANY_CALLERS)
         return np.greater_equal(self._per_function(begun), least)

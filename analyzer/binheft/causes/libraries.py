@@ -20,6 +20,10 @@ LEAST_SYMBOLS = 8
 """So many new symbols together are taken for a library's, where nothing else tells."""
 _STARTUP_CODE = 4 << 10
 _PACKAGE = re.compile(r"/registry/src/[^/]+/([^/]+)/|/git/checkouts/([^/]+)-\w+/")
+# Any new code may need these, and what it brought in is not theirs.
+_RUNTIME = re.compile(
+    r"(?:.*/)?(?:lib(?:c|stdc\+\+|c\+\+|gcc_s|System)\.|ld-|vcruntime|msvc|api-ms-|kernel32)", re.I
+)
 
 
 class Libraries:
@@ -132,7 +136,8 @@ class Libraries:
             books.dependencies.setdefault(int(cause[symbol]), f"the library of {outline(name)}")
 
         imports = np.flatnonzero(brought & change.is_stub)
-        if len(imports) and (loaded := change.loaded_libraries()[1]):
+        loaded = [name for name in change.loaded_libraries()[1] if not _RUNTIME.match(name)]
+        if len(imports) and loaded:
             importer = int(np.argmax(np.bincount(cause[imports])))
             books.dependencies.setdefault(importer, ", ".join(loaded))
         else:
