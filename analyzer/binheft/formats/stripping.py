@@ -16,7 +16,7 @@ from binheft.model.arrays import Bools, Ints, among, factorize
 from binheft.model.image import Image
 from binheft.model.names import combined_hashes
 from binheft.model.platforms import Format
-from binheft.model.sections import Class, Sections
+from binheft.model.sections import Class, SectionFlag, Sections
 
 if TYPE_CHECKING:
     from binheft.formats.elf.image import ElfImage
@@ -68,7 +68,10 @@ def _debug_of_objects(image: Image) -> int:
         return sum(_debug_of_objects(part.image) for part in image.parts)
     sections = image.sections
     gone = _debug(sections) & ~sections.name.startswith(*_SYMBOL_TABLES)
-    size, declared = _size_of(sections, gone), int((gone & ~sections.name.startswith(b"[")).sum())
+    size, declared = (
+        _size_of(sections, gone),
+        int((gone & ~sections.has(SectionFlag.MADE_UP)).sum()),
+    )
     if image.format == Format.ELF:
         return size + _elf_records(cast("ElfImage", image), gone)
     header = {Format.COFF: _COFF_SECTION_COST, Format.MACHO: 56 + 3 * image.pointer_size}

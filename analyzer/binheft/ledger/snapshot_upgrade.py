@@ -18,7 +18,7 @@ from binheft.ledger.download import paired_downloads
 from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.model.arrays import Bools, Hashes, Ints, among, factorize, filled, sum_by
 from binheft.model.ledger import Labels, Ledger
-from binheft.model.names import mix
+from binheft.model.names import combined_hashes
 from binheft.model.sections import Class
 
 _NOT_OPENED_BEFORE = re.compile(
@@ -63,10 +63,8 @@ class _Groups:
 
 
 def _keys(ledger: Ledger, views: Sequence[str]) -> Hashes:
-    keys = np.zeros(len(ledger.file), np.uint64)
-    for view in views:
-        keys = mix(keys + ledger.labels[view].names.hashes()[ledger.labels[view].codes])
-    return keys
+    labels = (ledger.labels[view] for view in views)
+    return combined_hashes(*(own.names.hashes()[own.codes] for own in labels))
 
 
 def _in_one_account(old: Ledger, new: Ledger) -> tuple[Ledger, Ledger, list[str]]:
