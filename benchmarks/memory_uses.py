@@ -154,7 +154,6 @@ def numpy(scratch: Path) -> Iterator[str]:
     options = MemoryOptions(runs=1, heap=True)
     for when, tail, own in (
         ("while it runs", ready, replace(options, at="line", line="ready")),
-        ("at its peak", "", replace(options, at="peak")),
         ("at its exit, after Python has freed its objects", "", options),
     ):
         pair = [Subject(s, (sys.executable, "-c", s + tail)) for s in ("pass", "import numpy")]

@@ -46,5 +46,10 @@ def hold(built: Callable[..., Path]) -> Path:
 
 
 @pytest.fixture(scope="session")
+def busy(built: Callable[..., Path]) -> Path:
+    return built("busy.cpp", "busy", "-pthread", "-fno-inline", compiler="g++")
+
+
+@pytest.fixture(scope="session")
 def allocate(built: Callable[..., Path]) -> Path:
     return built("allocate.cpp", "allocate", "-pthread", "-fno-builtin", compiler="g++")

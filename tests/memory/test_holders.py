@@ -138,6 +138,13 @@ def test_a_level_is_that_of_one_process_with_what_it_inherited(hold, steps, peak
     assert (holders["hoard"].stack, holders["hoard"].final) == (("hoard", "main"), final)
 
 
+def test_forks_among_busy_threads_disturb_nothing(busy):
+    result, _ = held(subject(busy))
+    one_thread = sum(size * 4000 + 1 for size in range(1, 40))
+    assert one_thread <= result.metrics["heap_peak"].median <= 4 * one_thread + MIB
+    assert "keep_busy()" in result.holders[0].stack
+
+
 def test_a_process_that_has_exited_holds_nothing_at_the_line(hold):
     result, _ = held(subject(hold, "child lazy hoard serve"), at="line", line="ready")
     assert result.metrics["heap_final"].median == HOARD

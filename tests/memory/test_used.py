@@ -103,6 +103,10 @@ def test_all_libraries_are_watched_through_threads_forks_and_signals(calls):
     assert any("pthread_barrier_wait" in name for name in ran)
 
 
+def test_forks_among_busy_threads_disturb_nothing(busy):
+    assert {"keep_busy()", "in_child()"} <= used(subject(busy), by=("symbol",))[1]
+
+
 def test_a_static_program_and_a_script_are_followed(built):
     static = built("calls.c", "static calls", "-static", "-pthread", "-fno-inline", "-w")
     script = Subject("script", ("sh", "-c", f"'{static}' threads; '{static}' plain"))

@@ -84,7 +84,7 @@ class Functions:
         """The functions that have these entries, in the same order."""
         return ints(self._ranges.owner[self._ranges.at(self._sections.at_offset(ints(offsets)))])
 
-    def columns(self, called: Sequence[int], pages: Collection[int]) -> list[Ints]:
+    def columns(self, called: Sequence[int], pages: Collection[int]) -> dict[str, Ints]:
         """For each range, the figures of a CodeUse."""
         ranges = self._ranges
         size = self.analysis.ledger.vm * self._code
@@ -92,16 +92,15 @@ class Functions:
         resident = bytes_in_pages(self._sections.offset_of(ranges.position), size, present)
         watched = self._whole & among(ranges.owner, ranges.owner[ranges.at(self._entries)])
         ran = watched & among(ranges.owner, self.entered(called))
-        unwatched = ~watched & (ranges.kind != Kind.PADDING)
         counted = self._first_of_each(watched)
-        return [
-            size * ran,
-            resident * ~(ran | unwatched),
-            (size - resident) * ~ran,
-            resident * unwatched,
-            ints(counted),
-            ints(counted & ran),
-        ]
+        return {
+            "ran": size * ran,
+            "idle": resident * (watched & ~ran),
+            "unloaded": (size - resident) * ~ran,
+            "unwatched": resident * ~watched,
+            "functions": ints(counted),
+            "functions_ran": ints(counted & ran),
+        }
 
     def _first_of_each(self, chosen: Bools) -> Bools:
         """A function may have been cut into several ranges."""

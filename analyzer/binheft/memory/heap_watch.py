@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,20 +66,30 @@ class HeapWatcher(Watcher):
         return process
 
 
-def _weigh(task: int, path: Path, smaps: bytes) -> HeapReading:
+def _regions(task: int, path: Path) -> Iterator[tuple[int, int, int, int]]:
+    """Other threads may be moving the entries, so those that are torn or repeated are dropped."""
     header = probe.read_header(path)
     with open(f"/proc/{task}/mem", "rb", buffering=0) as memory:
         table = os.pread(memory.fileno(), header.region_count * probe.REGION.size, header.regions)
+    ceiling = 1 << 64
+    for start, end, site, kind in probe.REGION.iter_unpack(table):
+        if start < end <= ceiling and site < header.site_count:
+            ceiling = start
+            yield start, end, site, kind
+
+
+def _weigh(task: int, path: Path, smaps: bytes) -> HeapReading:
     mappings = procfs.mappings_of(smaps)
     pages, starts = _AnonymousPages(task, mappings), {mapping.start for mapping in mappings}
     untouched, mapped, shared = Counter[int](), Counter[int](), Counter[int]()
-    for start, end, site, kind in probe.REGION.iter_unpack(table):
+    for start, end, site, kind in _regions(task, path):
         own, others = pages.resident(start, end)
         if kind == probe.RegionKind.BLOCK:
             untouched[site] += end - start - own
         elif kind == probe.RegionKind.MAPPING or (own >= _DEEP_STACK and start in starts):
             mapped[site] += own + others
             shared[site] += others
+    header = probe.read_header(path)
     sites = probe.read_sites(path, header)
     return HeapReading(path.name, header.own_bytes, sites, untouched, mapped, shared)
 

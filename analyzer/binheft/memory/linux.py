@@ -63,6 +63,9 @@ class Watcher:
             if not self.child.traced:
                 self.run.reading = self.run.reading or self.last_sample
         finally:
+            # If we were interrupted while a task stood at its exit, not even SIGKILL would move it.
+            for task in self.owner if self.child.traced else ():
+                kernel.ptrace(Request.CONTINUE, task)
             self.child.close()
         return self._record()
 

@@ -12,6 +12,7 @@ from binheft.levers.toolchain import Compiler, Linker, choosing
 from binheft.memory.native import UnavailableError
 from binheft.memory.workload import Watched, run_workload
 from binheft.model.arrays import among, factorize, filled, ints
+from binheft.model.image import Kind
 from binheft.model.memory import Subject
 from binheft.model.symbols import SymbolFlag
 from binheft.model.used import Order, OrderAdvice, UsedOptions
@@ -46,7 +47,7 @@ def order_of(modules: Sequence[Watched]) -> Order:
         use = module.use
         names += own
         resident += use.resident
-        predicted += min(use.resident, size + use.unwatched + _FAULT_AROUND)
+        predicted += min(use.resident, size + _FAULT_AROUND)
     return Order(
         tuple(dict.fromkeys(names)), tuple(own.name for own in modules), resident, predicted
     )
@@ -70,6 +71,7 @@ def _ordered(module: Watched) -> tuple[list[str], int]:
     size = int((-(-sizes // _FUNCTION_ALIGNMENT) * _FUNCTION_ALIGNMENT).sum())
     # A function without a name stays where it is, with all that lies around it.
     size += int((entered >= len(analysis.symbols)).sum()) * _FAULT_AROUND
+    size += int(module.columns["unwatched"][ranges.kind != Kind.PADDING].sum())
     return [name.partition("@")[0] for name in symbols.name.take(ran).texts()], size
 
 

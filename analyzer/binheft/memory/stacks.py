@@ -67,7 +67,7 @@ class Stacks:
         return self._function[self._holder[frames]], self._functions
 
     def from_holder(self, frame: int) -> list[Function]:
-        """That function and its callers, without the runtime's start of the program or thread."""
+        """That function and its callers, without those of the runtime and the loader."""
         if not self._chain:
             self._chain = list(zip(self._function.tolist(), self._caller.tolist(), strict=True))
         stack: list[Function] = []
@@ -76,10 +76,9 @@ class Stacks:
             code, frame = self._chain[frame]
             function = self._functions[code]
             # The probe adds a frame for an initialiser, in case it has left none.
-            if not (function.initializer and stack and stack[-1] == function):
+            repeated = function.initializer and stack[-1:] == [function]
+            if not stack or not (repeated or (function.plumbing and not function.initializer)):
                 stack.append(function)
-        while len(stack) > 1 and stack[-1].plumbing:
-            stack.pop()
         return stack or [_UNKNOWN]
 
 

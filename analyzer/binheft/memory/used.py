@@ -74,7 +74,8 @@ def _rows(modules: Sequence[Watched], views: Sequence[str], match: str | None) -
     rows = [
         CodeRow(leaf.name, own.name, CodeUse(*leaf.figures), leaf.outer, leaf.owner)
         for own in modules
-        for leaf in leaves(own.functions.analysis.ledger, own.name, views, match, own.columns)
+        for columns in [[own.columns[name] for name in CodeUse._fields]]
+        for leaf in leaves(own.functions.analysis.ledger, own.name, views, match, columns)
     ]
     return sorted(rows, key=lambda row: (-row.figures.resident, -row.figures.code, row.name))
 

@@ -33,12 +33,12 @@ class Watched:
     pages: set[int]
 
     @cached_property
-    def columns(self) -> list[Ints]:
+    def columns(self) -> dict[str, Ints]:
         return self.functions.columns(self.called, self.pages)
 
     @property
     def use(self) -> CodeUse:
-        return CodeUse(*(int(column.sum()) for column in self.columns))
+        return CodeUse(**{name: int(column.sum()) for name, column in self.columns.items()})
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ _MEANINGS = (
     "The whole of each function that was entered, by any thread or process.",
     "In memory only because it lies near code that ran.",
     "On pages that stayed on disk.",
-    "Resident, and in no known function: the linker's stubs, mostly.",
+    "Resident, and in no known function: padding and the linker's stubs, mostly.",
 )
 
 
