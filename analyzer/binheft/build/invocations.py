@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -30,6 +30,7 @@ _PROGRAMS = {
 }
 
 
+@cache
 def tool_named(program: str) -> Tool | None:
     name = re.split(r"[/\\]", program)[-1]
     if name.startswith("-"):
@@ -117,6 +118,7 @@ class Invocation:
         return tuple(f"-Wl,{word}" for word in (*pairs, *self.arguments))
 
 
+@cache
 def _what_it_sets(flag: str) -> str:
     flag = flag.removeprefix("/clang:")
     if re.fullmatch(r"[-/]O([0-3gsxzd]|fast)?", flag):
@@ -145,6 +147,10 @@ class Miss:
     missed: int
     commands: int
     """How many should have had it."""
+
+    @property
+    def is_total(self) -> bool:
+        return self.missed == self.commands
 
     def __str__(self) -> str:
         first = (*self.command.sources, *self.command.outputs, Path("the crate"))[0].name

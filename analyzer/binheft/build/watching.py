@@ -18,7 +18,7 @@ from binheft.build import watcher
 from binheft.build.commands import shown
 from binheft.build.invocations import Invocation, Tool, tool_named
 from binheft.build.project import Project, expand_variables, project_environment
-from binheft.build.trees import remove_tree
+from binheft.build.trees import is_binary, remove_tree
 from binheft.levers.toolchain import Flags
 
 _WATCHER = (sys.executable, "-I", "-S", watcher.__file__)
@@ -100,7 +100,8 @@ def _is_wanted(path: Path) -> bool:
 
 
 def _is_product(path: Path) -> bool:
-    return path.is_file() and _is_wanted(path)
+    """What libtool is asked for is a text file."""
+    return path.is_file() and _is_wanted(path) and is_binary(path)
 
 
 def watch(

@@ -39,8 +39,10 @@ class Size:
     """The part of an RSS that does not move by chance."""
     problem: str = ""
     notes: list[str] = field(default_factory=list)
-    forced: bool = False
-    """The build had to be made again, with a recipe that overrides it."""
+    retried: bool = False
+    """The build was made again, with a recipe that overrides it."""
+    forceful: bool = False
+    """Such a recipe is needed from here on."""
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,8 @@ class Bench:
         size = self._journal.result(Size, key, lambda: self._timed_size(choice, name, compiles))
         if compiles and size.value is not None:
             self._compiled[Tree.TRIAL] = compiled_part(choice.flags)
-        if size.forced:
-            self.builds += 1
-            self.force()
+        self.builds += size.retried
+        self.force(size.forceful or self.trees.recipe.forceful)
         self.links_arrive |= bool(compiles and choice.flags.link and not size.problem)
         return size
 
@@ -109,7 +110,7 @@ class Bench:
                 self._establish(choice, name)
                 self.trees.complete(name)
             except BinheftError as error:
-                return Verdict(f"the build fails: {self.builder.cause(error, f'building {name}')}")
+                return Verdict(self._why_it_fails(error, choice, name))
             return self.judge(choice, name)[0]
 
         began = time.monotonic()
@@ -121,8 +122,8 @@ class Bench:
         self._compiled[Tree.KEPT] = compiled_part(choice.flags)
         self.trees.keep(choice.flags)
 
-    def force(self) -> None:
-        self.trees.recipe = replace(self.trees.recipe, forceful=True)
+    def force(self, forceful: bool = True) -> None:
+        self.trees.recipe = replace(self.trees.recipe, forceful=forceful)
 
     def find_order(self, choice: Choice) -> str:
         """Record which functions this build runs. Returns why that cannot be done, or nothing."""
@@ -192,26 +193,31 @@ class Bench:
         self.trees.establish(choice.flags, name)
 
     def _timed_size(self, choice: Choice, name: str, compiles: bool) -> Size:
-        began, forced = time.monotonic(), False
+        began, retried = time.monotonic(), False
         try:
             self._establish(choice, name)
-            if forced := self.trees.needs_force() and self.can_retry:
+            if retried := self.trees.needs_force() and self.can_retry:
                 self.builder.progress("the build overrides the flags: trying a firmer recipe")
                 self.force()
                 self.trees.build(choice.flags, name)
+            self.seconds[compiles].append(time.monotonic() - began)
+            size = self.measured(choice)
         except BinheftError as error:
-            # What links to a library fails first, if that has lost its exports.
-            with suppress(BinheftError):
-                if lost := self._lost_exports(self.baseline.artifact, choice):
-                    return Size(problem=lost, forced=forced)
-            cause = self.builder.cause(error, f"building {name}")
-            return Size(problem=f"the build fails: {cause}", forced=forced)
-        self.seconds[compiles].append(time.monotonic() - began)
-        return replace(self.measured(choice), forced=forced)
+            size = Size(problem=self._why_it_fails(error, choice, name))
+        if retried and any(miss.is_total for miss in self.trees.misses):
+            self.force(False)
+        return replace(size, retried=retried, forceful=self.trees.recipe.forceful)
+
+    def _why_it_fails(self, error: BinheftError, choice: Choice, name: str) -> str:
+        # What links to a library fails first, if that has lost its exports.
+        with suppress(BinheftError):
+            if lost := self._lost_exports(self.baseline.artifact, choice):
+                return lost
+        return f"the build fails: {self.builder.cause(error, f'building {name}')}"
 
     def measured(self, choice: Choice) -> Size:
         """Of the artifact that is on the stage."""
-        if lost := [miss for miss in self.trees.misses if miss.missed == miss.commands]:
+        if lost := [miss for miss in self.trees.misses if miss.is_total]:
             return Size(problem=str(lost[0]))
         try:
             size = Size(*figures_of(self.baseline.artifact, self.goal.metric))

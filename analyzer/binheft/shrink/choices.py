@@ -9,7 +9,7 @@ from binheft.build.invocations import Invocation, misses
 from binheft.build.toolchains import to_collect
 from binheft.levers.lever import MACRO, Lever
 from binheft.levers.table import COLLECT, LTO, OTHER_LINKER
-from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain, choosing
+from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain, Words, choosing
 from binheft.shrink.probe import Probe
 
 
@@ -36,6 +36,15 @@ class Chooser:
         apart = COLLECT.compilers[self.toolchain.compiler].compile
         return frozenset(word for word in apart if not any(misses(Flags((word,)), self.commands)))
 
+    @cached_property
+    def _against_folding(self) -> Words:
+        """/DEBUG turns folding off, and /OPT:REF would turn it on again."""
+        given = " ".join(word for own in self.commands if own.links for word in own.arguments)
+        is_off = re.search(r"(?i)[-/]debug\b", given) and not re.search(
+            r"(?i)[-/]opt:(ref|icf)", given
+        )
+        return ("/OPT:NOICF",) if is_off and self.toolchain.linker.microsoft else ()
+
     def compile_flags(self, lever: Lever) -> Flags:
         """Those that it has with any linker."""
         flags = next(filter(None, (self.own_flags(lever, own) for own in Linker)), Flags())
@@ -47,7 +56,8 @@ class Chooser:
             return None
         new = tuple(word for word in flags.compile if word not in self._had)
         flags = replace(flags, compile=new).replacing(MACRO, self.macro)
-        flags += Flags(link=to_collect(self.toolchain) if lever is COLLECT else ())
+        if lever is COLLECT:
+            flags += Flags(link=to_collect(self.toolchain) + self._against_folding)
         return flags if self.links else replace(flags, link=())
 
     def linker_flags(self, linker: Linker) -> Flags:

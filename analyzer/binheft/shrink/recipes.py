@@ -85,8 +85,9 @@ class Recipe:
     @property
     def can_force(self) -> bool:
         if self.toolchain.compiler == Compiler.RUSTC:
-            # Its variables win over a config file.
-            return self._system == System.CARGO
+            # With this variable set, Cargo ignores the flags of a config file.
+            is_set = "RUSTFLAGS" in {**os.environ, **self.setup.project.environment}
+            return is_set and self._system == System.CARGO
         return not self.forceful and (os.name != "nt" or self.toolchain.microsoft)
 
     @property
