@@ -14,7 +14,7 @@ EXAMPLES = (
     "binheft shrink",
     "binheft shrink --allow interposition,function-addresses,exports",
     "binheft shrink --artifact libfoo.so --check 'make check'",
-    "binheft shrink --run './app bench' --max-slowdown 5%%",
+    "binheft shrink --run './app bench' --max-slowdown 5%",
     "binheft shrink --run './app bench' --metric rss",
 )
 
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--allow",
         action="append",
         default=[],
-        metavar="RISK,…",
+        metavar="RISK,...",
         help=f"what may change for the program: {', '.join(Risk)}, or all",
     )
     add(
@@ -41,7 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the tests that each step must pass, or none (default: the build system's own)",
     )
     add("--run", metavar="COMMAND", help="a workload, for time, memory and its checksum line")
-    add("--max-slowdown", metavar="N%", help="reject a step after which the run is slower by more")
+    add(
+        "--max-slowdown",
+        metavar="PERCENT",
+        help="reject a step after which the run is slower by more",
+    )
     add(
         "--builds",
         type=int,

@@ -1,11 +1,12 @@
 """Putting a build with some flags on the stage, by the least work that gives it."""
 
+import json
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from binheft.build.commands import shown
-from binheft.build.invocations import Invocation, Miss, misses
+from binheft.build.invocations import Invocation, Miss, Tool, misses
 from binheft.build.project import is_linked, is_shared
 from binheft.levers.toolchain import Compiler, Flags
 from binheft.model.errors import BinheftError
@@ -16,9 +17,9 @@ from binheft.shrink.recipes import Recipe, filled
 from binheft.shrink.stage import Tree
 from binheft.shrink.systems import System
 
-# Files in a tree: one that names what the artifact's link wrote, and one that marks a tree in
+# Files in a tree: one that has the artifact's link command, and one that marks a tree in
 # which the artifact alone is built.
-_LINKED, _PARTIAL = "linked.txt", "partial"
+_LINKED, _PARTIAL = "link.json", "partial"
 
 
 def compiled_part(flags: Flags) -> Flags:
@@ -102,9 +103,9 @@ class Trees:
         if (stage.folder / _PARTIAL).exists():
             builder.run(builder.project.command, f"building {name}", self.recipe)
             (stage.folder / _PARTIAL).unlink()
-        own = self._link()
-        for link in builder.commands() if self._relinked else ():
-            if link.links and link != own and self._may_hold_its_code(link.outputs[0]):
+        if self._relinked and (own := self._link()):
+            others = (c for c in builder.commands() if c.links and c.outputs != own.outputs)
+            for link in (link for link in others if self._may_hold_its_code(link.outputs[0])):
                 self._relink(link, self._flags, name)
 
     def keep(self, flags: Flags) -> None:
@@ -130,16 +131,20 @@ class Trees:
         artifact, stage = self.baseline.artifact, self.builder.stage
         commands = self.builder.commands()
         link = link_of(artifact, commands) if is_linked(artifact) else None
-        # Tests may put another build in the artifact's place, so this is noted before they run.
-        (stage.folder / _LINKED).write_bytes(bytes(link.outputs[0]) if link else b"")
+        # Tests may link another build in the artifact's place, so this is noted before they run.
+        words = (
+            [str(link.directory), *link.program, *link.arguments]
+            if link and not link.sources
+            else []
+        )
+        (stage.folder / _LINKED).write_text(json.dumps(words))
         stage.name(Tree.TRIAL, flags)
         self.tree = Tree.TRIAL
         return making(artifact, self.baseline.sources, commands)
 
     def _link(self) -> Invocation | None:
-        output = (self.builder.stage.folder / _LINKED).read_bytes()
-        links = (own for own in self.builder.commands() if own.links and not own.sources)
-        return next((own for own in links if bytes(own.outputs[0]) == output), None)
+        words = json.loads((self.builder.stage.folder / _LINKED).read_text())
+        return Invocation.of(words[1:], Path(words[0]), Tool.DRIVER) if words else None
 
     def _relink(self, link: Invocation, flags: Flags, name: str) -> None:
         stage = self.builder.stage

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from binheft.model.gate import COUNT_METRICS, RUN_METRICS
+from binheft.model.gate import COUNT_METRICS, INVENTORY_METRICS, RUN_METRICS
 from binheft.model.shrink import Shrinking, Status, Step
 from binheft.reports.document import (
     Block,
@@ -66,6 +66,7 @@ def _unit(result: Shrinking) -> Unit:
 
 def _measure(result: Shrinking) -> str:
     own = {"stripped": "stripped size", "download": "download size"}
+    own |= {name: name.replace("_", " ") for name in INVENTORY_METRICS}
     return own.get(result.metric) or in_a_sentence(TITLES.get(result.metric, result.metric))
 
 
