@@ -19,10 +19,7 @@ from binheft.ledger.attribution import attribute
 from binheft.ledger.combine import combined
 from binheft.ledger.evidence import has_lost_names
 from binheft.ledger.groupings import Grouping, grouping_of
-from binheft.ledger.identity import (
-    defining_members,
-    symbol_labels,
-)
+from binheft.ledger.identity import defining_members, symbol_labels
 from binheft.ledger.layers import Attribution
 from binheft.ledger.origins import origin_edges, origin_labels, symbol_scopes
 from binheft.ledger.range_views import edges_of, with_range_views
@@ -37,14 +34,7 @@ from binheft.model.owners import Owner
 from binheft.model.platforms import Format
 from binheft.model.ranges import NamedRanges
 from binheft.model.sections import Class
-from binheft.model.size import (
-    CAUSE_LABELS,
-    ORIGIN_VIEWS,
-    SYMBOL_VIEWS,
-    Companions,
-    Explain,
-    Needs,
-)
+from binheft.model.size import CAUSE_LABELS, ORIGIN_VIEWS, SYMBOL_VIEWS, Companions, Explain, Needs
 from binheft.model.symbols import SymbolFlag, Symbols
 
 # Sections alone should come at once, and past these sizes attribution would dominate.

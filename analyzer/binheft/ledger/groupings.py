@@ -15,14 +15,7 @@ from binheft.ledger.demangle import display_name
 from binheft.ledger.matching import Side, one_for_each_thing
 from binheft.ledger.namesakes import qualifiers
 from binheft.ledger.scopes import family_of_symbol, namespaces_of
-from binheft.model.arrays import (
-    Bools,
-    Ints,
-    among,
-    factorize,
-    joined,
-    zeros,
-)
+from binheft.model.arrays import Bools, Ints, among, factorize, joined, zeros
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.frozen import frozen
 from binheft.model.image import Kind
@@ -165,7 +158,10 @@ class Groupings:
 
     def _by_owner(self, view: str, steady: bool) -> Grouping:
         if (view, steady) not in self._known:
-            self._known[view, steady] = _by_owner(self.ledgers, view, steady)
+            sides = [Side.of(ledger, labels_of(ledger, view)) for ledger in self.ledgers]
+            groups, namesake = one_for_each_thing(sides, view, steady)
+            of_symbols, mangled = view == "symbol", view in FUNCTION_LABELS
+            self._known[view, steady] = Grouping(groups, namesake, of_symbols, mangled)
         return self._known[view, steady]
 
 
@@ -185,12 +181,6 @@ def labels_of(ledger: Ledger, view: str) -> Labels:
     if view in (*ELSEWHERE, *CAUSE_LABELS):
         return Labels.constant(ELSEWHERE.get(view, _UNKNOWN), rows, Role.POOL)
     raise BinheftError(f"unknown view '{view}'; {suggestion(view, VIEWS)}")
-
-
-def _by_owner(ledgers: Sequence[Ledger], view: str, steady: bool) -> Grouping:
-    sides = [Side.of(ledger, labels_of(ledger, view)) for ledger in ledgers]
-    groups, namesake = one_for_each_thing(sides, view, steady)
-    return Grouping(groups, namesake, of_symbols=view == "symbol", mangled=view in FUNCTION_LABELS)
 
 
 def _regrouped(finer: Grouping, coarser: Callable[[Labels], Labels]) -> Grouping:

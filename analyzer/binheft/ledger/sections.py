@@ -11,11 +11,7 @@ import numpy as np
 from binheft.formats.stripping import stripped_size
 from binheft.ledger.evidence import lacks_of_file
 from binheft.ledger.gpu import gpu_code, gpu_ranges
-from binheft.ledger.identity import (
-    ARCHIVE,
-    member_labels,
-    section_labels,
-)
+from binheft.ledger.identity import ARCHIVE, member_labels, section_labels
 from binheft.ledger.layers import Attribution
 from binheft.ledger.range_views import edges_of, with_range_views
 from binheft.model.arrays import Ints, filled, ints, joined, narrowed
