@@ -31,7 +31,7 @@ def with_range_views(
         piece = containing(pieces.position, pieces.position + pieces.size, ranges.position)
         label = pick(table.label[pieces.row], piece)
         rest = labels_of(ledger, view).take(label < 0).compacted()
-        own = Labels(label[label >= 0], table.names, table.scopes)
+        own = Labels(label[label >= 0], table.names, table.scopes).pooling(*table.pools)
         both = Labels.concat([own, rest])
         codes = np.empty(len(label), np.int32)
         codes[np.argsort(label < 0, kind="stable")] = both.codes

@@ -16,3 +16,5 @@ class NamedRanges:
     names: Names
     scopes: Names | None = None
     """For each name, the file that tells a local one from another of its name; else empty."""
+    pools: tuple[str, ...] = ()
+    """Those of the names that are labels of our own."""
