@@ -193,6 +193,18 @@ SUBJECTS: dict[str, Sources | Archives] = {
         }""",
         *("IRReader", "AsmParser", "BitReader", "Core"),
     ),
+    "llvm-disassembler": _llvm(
+        """#include <llvm-c/Disassembler.h>
+        extern "C" void LLVMInitializeX86TargetInfo(), LLVMInitializeX86TargetMC(),
+          LLVMInitializeX86Disassembler();
+        int main(int count, char **words) {
+          LLVMInitializeX86TargetInfo(), LLVMInitializeX86TargetMC();
+          LLVMInitializeX86Disassembler();
+          auto context = LLVMCreateDisasm(words[1], 0, 0, 0, 0);
+          return LLVMDisasmInstruction(context, (uint8_t *)words[2], count, 0, words[3], 80);
+        }""",
+        *("X86Disassembler", "X86Desc", "X86Info", "MCDisassembler", "MC", "DebugInfoCodeView"),
+    ),
     "muparser": Sources(
         Debian("muparser"),
         ("src/muParser.cpp", "src/muParser[BCE]*.cpp", "src/muParser[IT][no]*.cpp"),
@@ -206,7 +218,7 @@ SUBJECTS: dict[str, Sources | Archives] = {
         ".cpp",
     ),
 }
-HELD_OUT = ("yyjson", "brotli", "muparser", "llvm-reader")
+HELD_OUT = ("yyjson", "brotli", "muparser", "llvm-disassembler")
 """No rule was chosen by looking at these."""
 
 

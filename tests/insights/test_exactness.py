@@ -145,3 +145,11 @@ def test_a_static_c_library_is_not_promised(tmp_path):
     assert items(before, DATA)["idle"] == 3996
     assert finding(after, "unreferenced-runtime").left_out == LeftOut.PART
     assert after.bytes_of(DATA) + after.bytes_of(CODE) < 100
+
+
+def test_strings_that_clang_lists_by_their_distance_are_live(tmp_path):
+    source = """static const char *const words[] = {"first", "second", "third"};
+    const char *word(int i) { return words[i]; }"""
+    (tmp_path / "a.c").write_text(source)
+    run("clang-19", "-O2", "-fPIC", "-shared", "-fuse-ld=lld", "a.c", "-o", "a.so", cwd=tmp_path)
+    assert not items(find_savings([tmp_path / "a.so"], top=0), DATA)

@@ -96,7 +96,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     image, symbols = analysis.image, analysis.symbols
     toolchain = toolchain_of(image, symbols)
     atoms, found, known = scanned(analysis)
-    tables, handlers = relative_tables(image, atoms), _handlers(image, atoms, found)
+    tables, handlers = relative_tables(image, symbols, atoms), _handlers(image, atoms, found)
     marks = guesses.section_marks(image, atoms, found, known)
     seen = [
         Edges(known.source, np.where(marks, NOWHERE, known.target)),

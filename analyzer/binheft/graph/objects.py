@@ -42,7 +42,7 @@ def program_of_objects(
     known = edges.of_objects(image, atoms, found)
     seen = [known, edges.settled_calls(image, atoms, found.source, link.sections)]
     if toolchain.compiler != Compiler.GCC:
-        seen.append(relative_tables(image, atoms))
+        seen.append(relative_tables(image, symbols, atoms))
     unnamed = found.take(edges.by_offset(found, symbols))
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     handlers = unwind_edges(image, found)

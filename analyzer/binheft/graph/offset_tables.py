@@ -6,19 +6,17 @@ from binheft.formats import scanning
 from binheft.formats.unwinding import is_unwind_index
 from binheft.graph.atoms import Atoms
 from binheft.graph.edges import Edges
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, gather, ints, run_starts, spread
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, run_starts, spread, sum_by
 from binheft.model.image import Image, References
 from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import Symbols
 
 _ENTRY = 4
-_FAR_BACK = -1024
-"""A plain number is seldom below this, and a distance to code or strings often is."""
 _HOLDERS_OF_IMAGE_OFFSETS = (b"??_R", b"_TI", b"_CT", b"TI", b"CT", b"$", b"__DELAY_IMPORT")
 
 
-def relative_tables(image: Image, atoms: Atoms) -> Edges:
+def relative_tables(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     """Jump tables, and clang's tables of pointers, hold 32-bit distances from their own start.
 
     Within one section the assembler works those out, so not even an object has relocations.
@@ -26,37 +24,43 @@ def relative_tables(image: Image, atoms: Atoms) -> Edges:
     sections = image.sections
     in_file = (sections.start + sections.file_size)[atoms.section] - atoms.position
     counts = np.minimum(atoms.size, in_file) // _ENTRY
-    tables = np.flatnonzero(atoms.shapeless & (atoms.classes == Class.RODATA) & (counts >= 2))
+    from_clang = atoms.of_symbols(
+        symbols.name.endswith(b".rel") | symbols.name.startswith(b"reltable.")
+    )
+    tables = np.flatnonzero(
+        (atoms.shapeless | from_clang) & (atoms.classes == Class.RODATA) & (counts >= 2)
+    )
     tables = tables[~sections.has(SectionFlag.STRINGS)[atoms.section[tables]]]
     for index in (0, 1):
-        tables = tables[_possible(tables, *_entries(image, atoms, tables, ints(index)))]
+        place = _leads_to(image, atoms, tables, ints(index))
+        tables = tables[_possible(atoms, tables, place, atoms.at(place))]
 
     table = np.repeat(tables, counts[tables])
-    distance, target = _entries(image, atoms, table, spread(0 * tables, counts[tables]))
-    possible = _possible(table, distance, target)
-    # Plain numbers land in a neighbour too, but seldom all of them, and seldom on its first byte.
-    telling = atoms.position[table] + distance == atoms.position[target]
-    telling |= (distance < _FAR_BACK) | (atoms.section[target] != atoms.section[table])
-    real = among(table, table[telling & possible & (distance != 0)])
+    place = _leads_to(image, atoms, table, spread(0 * tables, counts[tables]))
+    target = atoms.at(place)
+    possible = _possible(atoms, table, place, target)
+    # Plain numbers land in a neighbour too, but seldom all, and seldom most on a first byte.
+    telling = (place == atoms.position[target]) | atoms.is_code[target] | atoms.is_text[target]
+    votes = np.where(target == table, 0, np.where(telling, 1, -1))
+    real = sum_by(table, votes, len(atoms))[table] > 0
     real &= ~among(table, table[~possible])
     real |= image.linked & atoms.is_text[target]
     return Edges(table, target).take(real & run_starts(table << 32 | target + 1))
 
 
-def _entries(image: Image, atoms: Atoms, table: Ints, index: Ints) -> tuple[Ints, Ints]:
-    """The distance in each entry of these tables, and the atom that lies so far from the table."""
+def _leads_to(image: Image, atoms: Atoms, table: Ints, index: Ints) -> Ints:
+    """The position that an entry of each of these tables means, or NOWHERE."""
     sections, start = image.sections, atoms.position[table]
-    offset = sections.offset_of(start) + _ENTRY * index
-    distance = ints(gather(image.data, offset, f"{image.byte_order}i{_ENTRY}"))
+    distance = image.numbers_at(start + _ENTRY * index, f"{image.byte_order}i{_ENTRY}")
     if image.linked:
-        return distance, atoms.at(sections.at_address(sections.address_of(start) + distance))
-    target = atoms.at(start + distance)
-    return distance, np.where(atoms.section[target] == atoms.section[table], target, NOWHERE)
+        return sections.at_address(sections.address_of(start) + distance)
+    place = start + distance
+    return np.where(sections.index_of(place) == atoms.section[table], place, NOWHERE)
 
 
-def _possible(table: Ints, distance: Ints, target: Ints) -> Bools:
-    """Zero is padding, or a place for a relocation."""
-    possible: Bools = (distance == 0) | ((target >= 0) & (target != table))
+def _possible(atoms: Atoms, table: Ints, place: Ints, target: Ints) -> Bools:
+    """An entry of zero is padding, or a place for a relocation."""
+    possible: Bools = (place == atoms.position[table]) | ((target >= 0) & (target != table))
     return possible
 
 

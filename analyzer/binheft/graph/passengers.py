@@ -10,6 +10,7 @@ from binheft.model.arrays import Bools, distinct
 from binheft.model.platforms import Format
 
 _NEIGHBOURS = 6
+_OF_STARTUP_FILES = (b"_dl_relocate_static", b"__mingw_", b"mingw_", b"__native_", b".refptr.")
 # The startup files come before the program's own objects.
 _AT_THE_START = (b"_GLOBAL_", b"_start", b"_dl_relocate_static", b"__do_global", b"_IO_stdin_used")
 _C_LIBRARY = (
@@ -28,7 +29,7 @@ def of_c_library(program: Program) -> Bools:
     They lie together, and many have names that are reserved for them.
     """
     atoms, image, names = program.atoms, program.image, program.symbols.name
-    found = np.zeros(len(atoms), bool)
+    found = atoms.of_symbols(names.startswith(*_OF_STARTUP_FILES)) & image.linked
     is_static = image.linked and image.format == Format.ELF and not image.needed
     if is_static and atoms.of_symbols(names.startswith(*_C_LIBRARY)).any():
         reserved = names.startswith(b"_") & ~names.startswith(b"_Z", b"_R", *_AT_THE_START)
@@ -37,7 +38,7 @@ def of_c_library(program: Program) -> Bools:
             rows = np.flatnonzero(atoms.section == section)
             named = atoms.named[rows]
             # What has no name goes by the symbol before it.
-            found[rows] = np.append(False, flanked(marked[rows[named]], _NEIGHBOURS))[
+            found[rows] |= np.append(False, flanked(marked[rows[named]], _NEIGHBOURS))[
                 np.cumsum(named)
             ]
     return found

@@ -30,7 +30,8 @@ class Root(IntEnum):
     REPLACEMENT = 4
     RETAINED = 5
     UNWINDING = 6
-    UNEXPLAINED = 7
+    THREAD_LOCAL = 7
+    UNEXPLAINED = 8
 
 
 ROOT_TEXT = {
@@ -41,6 +42,7 @@ ROOT_TEXT = {
     Root.REPLACEMENT: "used by the system's libraries",
     Root.RETAINED: "always kept by the linker",
     Root.UNWINDING: "needed to handle exceptions",
+    Root.THREAD_LOCAL: "thread-local, with uses that cannot be seen",
     Root.UNEXPLAINED: "assumed to be in use",
 }
 
@@ -151,7 +153,6 @@ def image_roots(image: Image, symbols: Symbols, atoms: Atoms, chosen: Ints) -> I
     # Stubs, slots and exception tables are there only for their users.
     serving = sections.has(SectionFlag.STUBS | SectionFlag.SLOTS) | sections.of_class(Class.UNWIND)
     retained = sections.has(SectionFlag.RETAINED) | ~(is_ordinary(image) | serving)
-    retained |= sections.of_class(Class.TLS)
     kept = retained[atoms.section] | ((atoms.kind == Kind.STRUCTURE) & ~serving[atoms.section])
     kept |= atoms.of_symbols(symbols.name.startswith(*_FOUND_BY_PLACE))
     if image.format == Format.PE:
@@ -165,7 +166,8 @@ def image_roots(image: Image, symbols: Symbols, atoms: Atoms, chosen: Ints) -> I
             Root.CHOSEN: atoms.at(symbols.position[chosen]),
             Root.ENTRY: atoms.at(image.entry_points),
             Root.EXPORT: atoms.at(symbols.position[symbols.has(SymbolFlag.EXPORTED)]),
-            Root.RETAINED: np.flatnonzero(kept),
+            Root.RETAINED: np.flatnonzero(kept & (atoms.classes != Class.TLS)),
+            Root.THREAD_LOCAL: np.flatnonzero(atoms.classes == Class.TLS),
         },
     )
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from binheft.graph.copies import copies, foldable
 from binheft.graph.passengers import of_c_library
+from binheft.graph.roots import Root
 from binheft.insights.findings import ALREADY, Advice, Survey, pulling
 from binheft.levers.table import FOLD, MERGE_CONSTANTS
 from binheft.levers.toolchain import Compiler, Linker
-from binheft.model.platforms import Format
+from binheft.model.arrays import among
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
+from binheft.model.symbols import SymbolFlag
 
 _SMALLEST_CONSTANT = 16
 _LEFT_BY_FOLDING = 0.0025
@@ -22,6 +24,9 @@ _FOLD_AS_PREDICTED = (Linker.LLD, Linker.LINK, Linker.LLD_LINK)
 def duplicate_data(survey: Survey) -> list[Finding]:
     program, atoms = survey.program, survey.program.atoms
     whole = (atoms.named | atoms.is_text) & survey.first_copies & survey.unclaimed
+    # The loader fills a copied import in, and what is always kept is not the user's to share.
+    whole &= ~atoms.of_symbols(program.symbols.has(SymbolFlag.IMPORTED)) & ~of_c_library(program)
+    whole &= program.root != Root.RETAINED
     found = copies(
         program, whole & (atoms.classes == Class.RODATA) & (atoms.size >= _SMALLEST_CONSTANT)
     )
@@ -31,6 +36,8 @@ def duplicate_data(survey: Survey) -> list[Finding]:
     )
     if flags := MERGE_CONSTANTS.flags(program.toolchain):
         fix += f" Some merge with {flags}."
+    if program.toolchain.compiler == Compiler.RUSTC:
+        fix = "Define each once, as a static: a const is copied into every crate that uses it."
     title = "Further copies of the same constants and strings"
     return survey.of_atoms(
         "duplicate-data", title, Advice(fix), found.rows, exact=True, group=found.group
@@ -56,11 +63,9 @@ def identical_functions(survey: Survey) -> list[Finding]:
     if program.image.linked:
         gone = np.zeros(len(program.atoms), bool)
         gone[found.rows] = True
-        if toolchain.compiler == Compiler.CLANG and toolchain.format == Format.ELF:
-            # Clang says that the address of an exception table does not matter, so those fold too.
-            gone[
-                copies(program, survey.unclaimed & (program.atoms.classes == Class.UNWIND)).rows
-            ] = True
+        # Clang says that the address of an exception table does not matter, so those fold too.
+        labels = program.symbols.position[program.symbols.name.startswith(b"GCC_except_table")]
+        gone[copies(program, survey.unclaimed & among(program.atoms.position, labels)).rows] = True
         title = "Unwind records of identical functions"
         findings += survey.of_tables("identical-function-tables", title, advice, gone)
     return findings
