@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import binheft
-from binheft.cli import build_parser
+from binheft.cli import COMMANDS, build_parser, main
 from tests.product import examples
 from tests.tools import ROOT, run
 
@@ -103,6 +103,15 @@ def test_the_reference_has_every_command_and_flag() -> None:
         "--version"
     }
     assert [name for name in commands.choices if f"binheft {name}" not in reference] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help_with_examples(command: str, capsys: pytest.CaptureFixture) -> None:
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    printed = capsys.readouterr().out
+    assert f"examples:\n  binheft {command}" in printed
+    assert "%%" not in printed
 
 
 def test_the_api_page_has_every_public_name() -> None:
