@@ -3,18 +3,21 @@
 const NAME_LINES = 2;
 const CHARACTER_WIDTH = 7.3; // of the names' font
 
-// Leaves out a C++ name's arguments, the innermost first, and then its middle.
+// Leaves out a C++ name's arguments, the innermost first, and then its outer scopes or its middle.
 function abbreviated(name, length) {
   for (let deepest = 3; deepest > 0 && name.length > length; deepest--) {
     let depth = 0;
-    name = name.replace(/\(anonymous namespace\)| \([^(]*\)$|operator(?:<<?|>>?|\(\))|->|[^]/g, (token) => {
+    name = name.replace(/\(anonymous namespace\)| \([^(]*\)$|operator(?:<<?|>>?|\(\))|->|\(\)|<>|[^]/g, (token) => {
       if (token === ">" || token === ")") depth -= depth > 0;
       const hidden = depth >= deepest;
       if (token === "<" || token === "(") return ++depth === deepest ? `${token}…` : hidden ? "" : token;
       return hidden ? "" : token;
     });
   }
-  const tail = Math.floor(length / 2);
+  if (name.length <= length) return name;
+  const scopes = Array.from(name.matchAll(/::/g), (found) => found.index);
+  if (scopes.length) name = `…${name.slice(scopes.find((at) => name.length - at < length) ?? scopes.at(-1))}`;
+  const tail = Math.floor(length / 3);
   return name.length > length ? `${name.slice(0, length - tail - 1)}…${name.slice(-tail)}` : name;
 }
 
