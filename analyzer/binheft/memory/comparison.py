@@ -90,9 +90,9 @@ class _Names:
 
     def __call__(self, name: str) -> str:
         # An address names a function in one build only.
-        return (
-            "[unnamed functions]" if name.startswith(_NAMELESS) else self._renamed.get(name, name)
-        )
+        if name.startswith(_NAMELESS):
+            return "[unnamed functions]"
+        return self._renamed.get(name, name)
 
     def of_row(self, row: ResidentRow) -> tuple[tuple[str, ...], str, str, Owner | None]:
         name, module = self(row.name), self(row.module)

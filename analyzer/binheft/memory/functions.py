@@ -9,7 +9,7 @@ from binheft.formats.machines.x86_encoding import LONGEST, decode
 from binheft.formats.scanning import code_references
 from binheft.ledger.analysis import Analysis
 from binheft.memory.modules import bytes_in_pages
-from binheft.model.arrays import Bools, Ints, among, containing, distinct, ints, joined, run_starts
+from binheft.model.arrays import Bools, Ints, among, containing, distinct, factorize, ints, joined
 from binheft.model.image import Kind
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag
@@ -92,7 +92,9 @@ class Functions:
         resident = bytes_in_pages(self._sections.offset_of(ranges.position), size, present)
         watched = self._whole & among(ranges.owner, ranges.owner[ranges.at(self._entries)])
         ran = watched & among(ranges.owner, self.entered(called))
-        counted = self._first_of_each(watched)
+        # A function may have been cut into several ranges, of which the first counts it.
+        rows, counted = np.flatnonzero(watched), np.zeros(len(watched), bool)
+        counted[rows[factorize(ranges.owner[rows])[1]]] = True
         return {
             "ran": size * ran,
             "idle": resident * (watched & ~ran),
@@ -101,11 +103,3 @@ class Functions:
             "functions": ints(counted),
             "functions_ran": ints(counted & ran),
         }
-
-    def _first_of_each(self, chosen: Bools) -> Bools:
-        """A function may have been cut into several ranges."""
-        rows = np.flatnonzero(chosen)
-        rows = rows[np.argsort(self._ranges.owner[rows], kind="stable")]
-        first = np.zeros(len(chosen), bool)
-        first[rows[run_starts(self._ranges.owner[rows])]] = True
-        return first

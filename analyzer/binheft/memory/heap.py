@@ -66,9 +66,7 @@ def count_heap(launch: Launch, runs: int, modules: Modules, scratch: Path) -> He
         try:
             peak_run = _probed(launch, replace(job, at="peak"), scratch)
         except UnavailableError as error:
-            notes.append(
-                f"Mappings were read at the end only. Stopped at each release and {error}."
-            )
+            notes.append(f"Mappings were not read at the peak: {error}.")
     checkpoint = peak_run if launch.job.at == "peak" else run
     names = Holders(modules, job.program if job.pauses and not launch.in_python else "")
     holders = names.holders(run, peak_run, checkpoint)
@@ -115,9 +113,8 @@ def _notes(run: Run, job: Job, metrics: dict[str, Metric]) -> list[str]:
 def _private(process: ProcessReading, modules: Modules) -> tuple[int, Counter[str]]:
     """All of it, and that in each module's own pages. The probe's is left out."""
     written = written_pages([process], modules)
-    of_probe = written.pop(native.heap_probe().name, 0) + (
-        process.heap.own_bytes if process.heap else 0
-    )
+    of_probe = written.pop(native.heap_probe().name, 0)
+    of_probe += process.heap.own_bytes if process.heap else 0
     return figures_of([process])["private"] - of_probe, written
 
 

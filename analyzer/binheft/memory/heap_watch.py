@@ -86,7 +86,7 @@ def _weigh(task: int, path: Path, smaps: bytes) -> HeapReading:
         own, others = pages.resident(start, end)
         if kind == probe.RegionKind.BLOCK:
             untouched[site] += end - start - own
-        elif kind == probe.RegionKind.MAPPING or (own >= _DEEP_STACK and start in starts):
+        elif kind != probe.RegionKind.THREAD_STACK or (own >= _DEEP_STACK and start in starts):
             mapped[site] += own + others
             shared[site] += others
     header = probe.read_header(path)

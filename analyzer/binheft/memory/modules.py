@@ -1,7 +1,5 @@
 """The files that a process had mapped, each read once however many results need it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,10 +27,6 @@ class Module:
     image: Image
     ranges: Attribution
     ledger: Ledger
-
-    @staticmethod
-    def of(analysis: Analysis) -> Module:
-        return Module(analysis.image, analysis.attribution, analysis.ledger)
 
     def range_at_offset(self, offsets: Ints) -> Ints:
         return self.ranges.at(self.image.sections.at_offset(offsets))
@@ -74,6 +68,7 @@ class Modules:
 
 def _read(path: str, views: Collection[str]) -> Module:
     if views:
-        return Module.of(analysed(path, views))
+        analysis = analysed(path, views)
+        return Module(analysis.image, analysis.attribution, analysis.ledger)
     image = open_binary(Path(path)).images[0]
     return Module(image, *by_section(Path(path), image))

@@ -65,9 +65,8 @@ def find_used(
 def _described(subject: Subject) -> str:
     if subject.library is None:
         return subject.name
-    return f"Loading {subject.library.name}" + (
-        f" and calling {subject.call}" if subject.call else ""
-    )
+    call = f" and calling {subject.call}" if subject.call else ""
+    return f"Loading {subject.library.name}{call}"
 
 
 def _rows(modules: Sequence[Watched], views: Sequence[str], match: str | None) -> list[CodeRow]:
