@@ -208,7 +208,7 @@ class Holdings:
         columns = [Column("Module", "name"), *(Column(own, "bytes", self.signed) for own in titles)]
         caption = (
             "What is resident at the checkpoint of a run under the heap probe. A module's own "
-            "pages hold its variables and relocations."
+            "pages hold its variables and relocations. What was freed by then has no holder."
         )
         return Table(
             "Private memory by module", columns, rows(top), caption=caption, whole=lambda: rows(0)
