@@ -82,6 +82,11 @@ def test_finding_nothing_passes_only_where_it_would_have_been_found():
     assert "did you mean 'import'?" in refused("gate", file, "--forbid", "imports=malloc")
 
 
+def test_a_file_that_imports_nothing_says_so():
+    file = library("libfoo.so", "-nostdlib", a_c="int f(void) { return 1; }")
+    assert "imports nothing" in report("gate", file, "--forbid=import=malloc")["notes"][0]
+
+
 def test_a_ban_gives_its_reason_and_source_and_may_only_warn():
     library("libfoo.so", compiler="g++", a_cpp=PROGRAM)
     configure('[[forbid]]\npath="*.so"\nexport="debug::*"\nlevel="Warn"\nreason="tests only"')

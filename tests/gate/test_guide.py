@@ -76,6 +76,7 @@ def test_the_guide_fits_a_page():
 
 
 def test_the_example_config_is_read():
-    rules = read_rules(read_config(configure(blocks("config.md", "toml")[0])))
-    assert [budget.metric for budget in rules.budgets] == ["rodata", "heap_peak"]
-    assert [ban.name for ban in rules.bans] == ["printf", "__assert_fail"]
+    rules = read_rules(read_config(configure("\n".join(blocks("config.md", "toml")))))
+    assert [(budget.metric, budget.limits["max"]) for budget in rules.budgets] == [
+        ("rodata", int(1.2 * 2**20))
+    ]

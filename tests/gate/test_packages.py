@@ -1,7 +1,5 @@
 """Directories, wheels and zips."""
 
-import io
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -9,22 +7,10 @@ import pytest
 from benchmarks.corpus import fetch
 from binheft.ledger.pairing import pair_paths
 from tests.gate.driver import TABLE, budget, cli, configure, report, value
+from tests.packages.packing import saved, zipped
 from tests.tools import by_name
 
 OLD, NEW = Path("old/libfoo.so"), Path("build/libfoo.so")
-
-
-def zipped(entries, method=zipfile.ZIP_DEFLATED):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", method) as archive:
-        for name, data in entries.items():
-            archive.writestr(name, data.read_bytes() if isinstance(data, Path) else data)
-    return content.getvalue()
-
-
-def saved(name, content):
-    Path(name).write_bytes(content)
-    return name
 
 
 @pytest.mark.parametrize(

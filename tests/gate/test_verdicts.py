@@ -14,6 +14,7 @@ from tests.gate.driver import (
     cli,
     commit,
     configure,
+    fat_library,
     git,
     library,
     refused,
@@ -176,11 +177,11 @@ def test_another_compiler_architecture_or_stripping_is_pointed_out(pair):
     run("strip", "old/libfoo.so", "-o", "libfoo.so")
     for file, note in {
         "clang/libfoo.so": "The compiler of clang/libfoo.so changed",
-        "arm/libfoo.so": "from x86_64 to arm64",
         "libfoo.so": "is stripped in this build only",
     }.items():
         assert note in " ".join(report("gate", file, OLD, "--max-growth=code=1M")["notes"])
     assert report("gate", NEW, OLD, "--max-growth=code=1M")["notes"] == []
+    assert "is for arm64, and the baseline's" in unknown("arm/libfoo.so", OLD, "--max-growth=vm=1M")
 
 
 def test_a_trailer_waives_growth_where_the_config_allows(pair):
@@ -274,3 +275,20 @@ def test_what_a_rule_names_within_a_given_folder_is_checked():
     Path("build/core/libb.so").write_text("")
     configure(passing + budget("build/core/libb.so", "rodata", max=100))
     assert "libb.so" in unknown("build")
+
+
+def test_a_slice_that_was_dropped_pays_for_nothing_and_a_new_one_is_growth():
+    for folder in ("old", "new"):
+        Path(folder).mkdir()
+    fat_library("old/a.dylib", "const char table[9000] = {1};")
+    fat_library("both.dylib", "const char table[9500] = {1};")
+    shutil.copy("arm64.thin", "new/a.dylib")
+    cli("snapshot", "old/a.dylib", "--output=old.binheft")
+    for new, old, growth in [
+        ("new/a.dylib", "old/a.dylib", 500),
+        ("new/a.dylib", "old.binheft", 500),
+        ("new", "old", 500),
+        ("both.dylib", "new/a.dylib", 9500),
+    ]:
+        (check,) = report("gate", new, "--baseline", old, "--max-growth=rodata=0")["budgets"]
+        assert check["delta"] == sum(own["bytes"] for own in check["symbols"]) == growth

@@ -15,6 +15,7 @@ from binheft.gate.explain import Explainer
 from binheft.gate.figures import capacity, earlier_figure, figure, regions_of, require_name
 from binheft.gate.running import Runnable, Runner, name_of
 from binheft.gate.selection import select, wants_download
+from binheft.gate.slices import in_todays_slices
 from binheft.gate.targets import Build, Target
 from binheft.gate.waivers import waivers_for
 from binheft.ledger.load import shared_with
@@ -158,6 +159,11 @@ class Gate:
                 yield check_ban(ban, target)
             except BinheftError as error:
                 yield Unknown(target.name, ban, str(error))
+            if ban.kind == "import" and not any(own.imports for own in target.inventories):
+                self.notes.append(
+                    f"{target.name} imports nothing at all. To find what is linked in "
+                    "statically, forbid a 'symbol'."
+                )
 
     def regions(self, budget: Budget) -> tuple[Region, ...]:
         return (*self.rules.regions, *budget.regions)
@@ -254,7 +260,10 @@ class Gate:
         earlier = baseline.earlier(budget, targets) if targets else []
         for own in targets:
             if own in baseline.pairs:
-                self.notes += differences(own, baseline.pairs[own])
+                old = baseline.pairs[own]
+                alike = in_todays_slices(old, own, self.notes)
+                earlier = [alike if other is old else other for other in earlier]
+                self.notes += differences(own, alike)
             else:
                 self.notes.append(f"{own.name} is not in the baseline, so all of it is growth.")
         try:
