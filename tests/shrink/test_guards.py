@@ -136,11 +136,11 @@ def test_an_order_of_the_functions_lowers_rss(tmp_path):
         "plant.c": f"{functions} unsigned first(unsigned x) {{"
         + "".join(f"ran{n}();" for n in range(64))
         + "return 1; }",
-        "Makefile": "all: test_plant\n" + MAKE.replace("-O3", "-O1 -ffunction-sections"),
+        "Makefile": "all: test_plant\n" + MAKE.replace("-O3", "-O1"),
         "binheft.toml": "[experiment]\nruns = 3\n",
     }
     folder = planted(tmp_path / "p", files)
-    report = shrink(folder, "--metric=rss", "--run=./test_plant", "--builds=4", "--check=none")
+    report = shrink(folder, "--metric=rss", "--run=./test_plant", "--builds=3", "--check=none")
     assert step_with(report, "ordering-file")["status"] == "kept"
     assert report["before"] - report["after"] == pytest.approx(64 * 60000, rel=0.2)
     assert "ran63" in (folder / "binheft-out/binheft-order.txt").read_text()

@@ -86,7 +86,9 @@ def test_cargo(tmp_path):
     manifest = '[package]\nname = "my-app"\nversion = "1.0.0"\n[profile.release]\nopt-level = 3\n'
     source = 'fn main() { println!("{}", std::env::args().count()); }'
     folder = write(tmp_path / "app", {"Cargo.toml": manifest, "src/main.rs": source})
-    report = shrink(folder, "--builds=3", "--allow=function-addresses")
+    report = shrink(
+        folder, "--builds=3", "--allow=function-addresses", "--run=$BINHEFT_BUILD/release/my-app"
+    )
     assert not (folder / "Cargo.lock").exists()
     assert report["check"] is None
     assert step_with(report, "--icf=all")["delta"] is not None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from binheft.build.commands import Progress
 from binheft.build.runtime import RuntimeBuild, Switches, build_runtime, held_flags, writes_map
-from binheft.experiment.plan import MATRIX, Built, Plan, flag_text, toolchain_text
+from binheft.experiment.plan import MATRIX, Built, Plan, toolchain_text
 from binheft.levers.toolchain import Toolchain
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.memory import MemoryOptions, Subject
@@ -75,7 +75,7 @@ def build_included(
         built.append(
             Built(
                 name,
-                flag_text(switches.flags(toolchain)),
+                str(switches.flags(toolchain)),
                 (build.library, build.archive),
                 (*build.objects, build.archive),
                 Subject(name, command=(str(host), *arguments)),
@@ -84,7 +84,7 @@ def build_included(
     return Plan(
         f"the included runtime, {scenario_name}" if scenario else "the included runtime",
         toolchain_text(toolchain),
-        flag_text(held_flags(toolchain)),
+        str(held_flags(toolchain)),
         tuple(built),
         MemoryOptions(runs=_SCENARIO_RUNS, heap=True) if scenario else MemoryOptions(heap=True),
         matrix=scenario is None,

@@ -43,7 +43,7 @@ from binheft.build.trees import BUILD_TREE_MARKS, remove_tree
 from binheft.build.watcher import split_line
 from binheft.build.watching import watch
 from binheft.config import Config, for_system
-from binheft.experiment.plan import MATRIX, Built, Plan, flag_text, toolchain_text
+from binheft.experiment.plan import MATRIX, Built, Plan, toolchain_text
 from binheft.levers.toolchain import Compiler, Flags, Linker, Toolchain
 from binheft.model.errors import BinheftError
 from binheft.model.memory import MemoryOptions, Subject
@@ -107,7 +107,7 @@ def build_own_project(
     return Plan(
         built[0].artifacts[0].name,
         toolchain_text(chosen) if chosen else "",
-        flag_text(variants.held),
+        str(variants.held),
         tuple(built),
         options,
         matrix=not settings.variants,
@@ -248,7 +248,7 @@ class _Builds:
         commands = [own for own in commands if own.tool != Tool.RUSTC]
         return Built(
             variant.name,
-            " ".join([*settings, flag_text(variant.flags)]).strip(),
+            " ".join([*settings, str(variant.flags)]).strip(),
             tuple(artifacts),
             (*objects, *archives) if objects else (),
             subject if self.run else None,

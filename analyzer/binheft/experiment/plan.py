@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from binheft.build.invocations import Invocation, Miss, optimisation_levels
-from binheft.levers.toolchain import Flags, Toolchain
+from binheft.levers.toolchain import Toolchain
 from binheft.model.experiment import BASELINE, BOTH, GC_DATA, NO_DOCS
 from binheft.model.memory import MemoryOptions, Subject
 
@@ -51,10 +51,6 @@ class Plan:
     change: str = ""
     focus: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-
-
-def flag_text(flags: Flags) -> str:
-    return " ".join(flags.compile + flags.link)
 
 
 def toolchain_text(toolchain: Toolchain) -> str:

@@ -33,8 +33,7 @@ def products(folders: Sequence[Path]) -> list[Path]:
     """The programs and libraries that a build has made there."""
     return [
         path
-        for top in folders
-        for path in _files(top)
+        for path in dict.fromkeys(path for top in folders for path in _files(top))
         if not path.is_symlink()
         and path.suffix.lower() not in (*OBJECT_SUFFIXES, ".lo", ".rlib", ".debug", ".dwo")
         and path.stat().st_mtime != LONG_AGO

@@ -94,7 +94,8 @@ class Chooser:
                 if re.match(r"-O|-f\w+-sections|-fno-(pie|plt|as|un)", w)
             )
             flags += Flags(link=tuple(making))
-        return Choice(tuple(levers), linker, flags.distinct())
+        last = {line.partition(" = ")[0]: line for line in flags.profile}
+        return Choice(tuple(levers), linker, replace(flags, profile=(*last.values(),)).distinct())
 
     def ways(self, base: Choice, new: Sequence[Lever]) -> list[Choice]:
         """With the same linker if that can be, or else with each other that can."""

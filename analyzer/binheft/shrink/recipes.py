@@ -195,7 +195,7 @@ class Recipe:
     def _cargo(self, flags: Flags, folder: Path, root: Path) -> str:
         profile = re.search(r"--profile[= ](\S+)", shown(self.setup.project.command))
         lines = [f"[profile.{profile[1] if profile else 'release'}]"]
-        lines += {line.partition(" = ")[0]: line for line in flags.profile}.values()
+        lines += flags.profile
         if words := _rustflags(filled(flags, folder, root)):
             # Cargo joins the flags of one table, and ignores [build] if a [target] has any.
             places = (self.setup.project.root, *self.setup.project.root.parents)

@@ -28,7 +28,7 @@ from binheft.shrink.recipes import RECIPE_FILES, require_unused
 from binheft.shrink.result import about_paths, proved_result, toolchain_text
 from binheft.shrink.search import Search
 from binheft.shrink.stage import Journal, Stage, Tree
-from binheft.shrink.systems import Setup, find_setup
+from binheft.shrink.systems import Setup, System, find_setup
 
 
 def run_shrink(
@@ -65,7 +65,9 @@ def run_shrink(
     sources = list_sources(root, ours, ignored_too=True)
     home = own_folder(cache_folder("shrink", digest(root, out)[:8]))
     with locked(home, str(root), progress):
-        stage = Stage(home, sources)
+        # So that a --run or --check may say either target/ or $BINHEFT_BUILD/.
+        is_cargo = setup.system == System.CARGO and not setup.configured
+        stage = Stage(home, sources, "target" if is_cargo else None)
         journal = Journal(logs / "journal.json", fingerprint(setup.project, stamps(sources.files)))
         if journal:
             progress(f"going on from the builds that {logs} records")

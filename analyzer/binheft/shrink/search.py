@@ -118,7 +118,9 @@ class Search:
         mild = [own for own in costly if own in _MILD and not self._chooser.refusal(own, linker)]
         shared = tuple(mild[-excess - 1 :]) if excess > 0 else ()
         groups = [(lever,) for lever in levers if lever not in shared] + [shared] * bool(shared)
-        groups.sort(key=lambda own: (own[0] not in _FIRST, -sum(map(self._prospects.gain, own))))
+        # An order gains the most where it is wanted, and needs the sections of `collect`.
+        sure = (table.ORDER_FUNCTIONS, table.COLLECT) if self._goal.counts_clean_pages else _FIRST
+        groups.sort(key=lambda own: (own[0] not in sure, -sum(map(self._prospects.gain, own))))
         beyond = [group for group in groups if group[0] in costly][max(0, self._builds_left()) :]
 
         def turn(group: Group) -> int:
@@ -211,7 +213,10 @@ class Search:
     def _may_ride(self, group: Group, size: Size) -> bool:
         """Sections of their own are also what folding, hiding and ordering need."""
         assert size.value is not None
-        if table.COLLECT in group and size.value <= self.best.value + self._noise(size):
+        does_no_harm = self._goal.counts_clean_pages or size.value <= self.best.value + self._noise(
+            size
+        )
+        if table.COLLECT in group and does_no_harm:
             return True
         saves = size.content < self._base.content - _WORTH_KEEPING
         return saves and self._goal.metric in PADDED_METRICS

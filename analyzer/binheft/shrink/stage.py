@@ -37,10 +37,11 @@ class Tree(StrEnum):
 
 
 class Stage:
-    def __init__(self, home: Path, sources: Sources) -> None:
+    def __init__(self, home: Path, sources: Sources, build_in_root: str | None) -> None:
         self.home, self.folder, self._sources = home, home / "stage", sources
         self.root = self.folder / "source" / sources.root.relative_to(sources.top)
-        self.build, self.recipe = self.folder / "build", self.folder / "recipe"
+        self.build = self.root / build_in_root if build_in_root else self.folder / "build"
+        self.recipe = self.folder / "recipe"
         self.log = self.folder / "build.log"
         """Of all that was run in the tree on the stage."""
 
@@ -65,7 +66,7 @@ class Stage:
             shutil.copytree(self.home / like, self.folder, symlinks=True, ignore=unnamed)
         else:
             copy_sources(self._sources, self.folder / "source")
-            self.build.mkdir()
+            self.build.mkdir(exist_ok=True)
 
     def name(self, tree: Tree, flags: Flags) -> None:
         """Call what is on the stage by this name, in place of any other tree that has it."""

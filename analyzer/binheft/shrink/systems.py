@@ -176,7 +176,7 @@ def _usual(system: System, root: Path, variables: dict[str, str], chosen: bool) 
     elif system == System.MESON:
         command = f"meson setup {_BUILD} --buildtype=release\nmeson compile -C {_BUILD}"
     elif system == System.CARGO:
-        command, environment = "cargo build --release", {"CARGO_TARGET_DIR": "$PWD/target"}
+        command, environment = "cargo build --release", {"CARGO_TARGET_DIR": "$BINHEFT_BUILD"}
     else:
         command = f"./configure\n{make}" if system == System.CONFIGURE else make
     project = Project(root, command, (), environment=environment)

@@ -74,7 +74,11 @@ def _headline(result: Shrinking) -> str:
     before, after = (format_figure(n, _unit(result)) for n in (result.before, result.after))
     what = f"{_measure(result)} {'with' if result.metric in RUN_METRICS else 'of'} {result.subject}"
     if not result.having(Status.KEPT):
-        return f"No step that was allowed and tried lowers the {what}, which stays at {before}."
+        untried = sum(not step.hopeless for step in result.having(Status.NOT_TRIED))
+        more = f" {counted(untried, 'step')} could not be tried: see --builds." * bool(untried)
+        return (
+            f"No step that was allowed and tried lowers the {what}, which stays at {before}.{more}"
+        )
     # Rounded down, so that nearly all is never called all.
     share = 1000 * (result.before - result.after) // result.before / 1000
     checked = "Its tests pass" if result.check else "Nothing was checked: no tests ran"
