@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from tests.tools import ROOT
 
+QUICK_PROGRAMS = ("cc", "gcc", "g++", "as", "ld", "ar", "nm", "objcopy", "strip", "true", "git")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -30,8 +32,7 @@ def only_a_compiler(
     with pytest.MonkeyPatch.context() as patch:
         if any(request.path.is_relative_to(ROOT / path) for path in quick):
             folder = tmp_path_factory.mktemp("bin")
-            programs = ("cc", "gcc", "g++", "as", "ld", "ar", "nm", "objcopy", "strip", "true", "git")
-            for name in programs:
+            for name in QUICK_PROGRAMS:
                 if found := shutil.which(name):
                     (folder / name).symlink_to(found)
             patch.setenv("PATH", str(folder))
