@@ -292,3 +292,16 @@ def test_a_slice_that_was_dropped_pays_for_nothing_and_a_new_one_is_growth():
     ]:
         (check,) = report("gate", new, "--baseline", old, "--max-growth=rodata=0")["budgets"]
         assert check["delta"] == sum(own["bytes"] for own in check["symbols"]) == growth
+
+
+def test_a_file_moves_by_pages_so_a_close_saving_is_not_promised():
+    library(NEW, "-g -fvisibility=hidden", table_c=LOOKUP)
+    size = report("gate", NEW, "--max=stripped=1M")["budgets"][0]["value"]
+    for excess, words in {
+        9000: "would cover the",
+        TABLE - 99: "may cover",
+        TABLE + 9000: "part",
+    }.items():
+        assert words in cli("gate", NEW, f"--max=stripped={size - excess}").out
+    savings = report("gate", NEW, "--max=stripped=1")["budgets"][0]["savings"]
+    assert [saving["lever"] for saving in savings] == ["collect"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from binheft.causes.files import source_of
 from binheft.causes.find import find_causes
-from binheft.gate.figures import both_sides, one_side, regions_of
+from binheft.gate.figures import both_sides, one_side, page_size, regions_of
 from binheft.gate.inventory import owner_text
 from binheft.gate.running import Runnable, Runner
 from binheft.gate.savings import Adviser
@@ -50,9 +50,10 @@ class Explainer:
             self.notes.append(f"The causes of {check.metric} could not be found: {error}")
             return Explanation()
         self.notes += causes.notes
-        savings = self._adviser.savings(check.metric, targets, check.excess, regions)
+        slack = sum(map(page_size, targets)) if check.metric in ("file", "stripped") else 0
+        savings = self._adviser.savings(check.metric, targets, check.excess + slack, regions)
         self.notes += self._adviser.notes
-        return Explanation(bool(old), causes, savings=savings)
+        return Explanation(bool(old), causes, savings=savings, slack=slack)
 
 
 def _causes(

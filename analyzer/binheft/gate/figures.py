@@ -11,9 +11,11 @@ from binheft.ledger.views import view_rows
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.gate import FIRMWARE_METRICS, INVENTORY_METRICS
 from binheft.model.ledger import ACCOUNT, Ledger
+from binheft.model.platforms import Format
 from binheft.model.regions import Region
 from binheft.model.snapshot import Inventory
 
+_PAGES: dict[str, int] = {Format.MACHO: 16 << 10, Format.PE: 1024}
 _OF_ONE_IMAGE = (*FIRMWARE_METRICS, "region")
 
 
@@ -80,6 +82,12 @@ def capacity(target: Target, metric: str, regions: Sequence[Region]) -> int | No
     names = {firmware.region_name(address) for address in addresses if address is not None}
     names |= {name} if view == "region" else set()
     return sum(region.capacity for region in firmware.regions if region.name in names) or None
+
+
+def page_size(target: Target) -> int:
+    """One more byte can move the rest of a file by this much."""
+    ledgers = [own.ledger for own in target.members]
+    return max((own.load_alignment or _PAGES.get(own.format, 0) for own in ledgers), default=0)
 
 
 def require_name(metric: str, targets: Sequence[Target]) -> None:

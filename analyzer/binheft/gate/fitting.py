@@ -4,18 +4,16 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from binheft.gate.amounts import resolved, with_headroom
-from binheft.gate.figures import figure
+from binheft.gate.figures import figure, page_size
 from binheft.gate.targets import Target
 from binheft.model.errors import BinheftError
 from binheft.model.gate import FIRMWARE_METRICS, Amount
-from binheft.model.platforms import Format
 
 HEADROOM = Fraction(5, 100)
 # One change may add a twentieth, up to 16 KiB; or to a very large file, a thousandth.
 _GROWTH, _MOST_GROWTH, _LEAST_SHARE = Fraction(5, 100), 16 << 10, Fraction(1, 1000)
 _WAIVED_STEPS = 4
 _STEP, _FIRMWARE_STEP = 1024, 256
-_PAGES: dict[str, int] = {Format.MACHO: 16 << 10, Format.PE: 1024}
 _REGION_SHARES = (Fraction(90, 100), Fraction(95, 100), Fraction(1))
 
 
@@ -70,9 +68,7 @@ def _scaled(target: Target, metric: str) -> Fitted:
     # `max` must lie well beyond `max_growth`, or a waiver would never be enough.
     least_room = _WAIVED_STEPS * growth
     if metric == "stripped":
-        # One more byte can move the rest of a file by a whole page.
-        ledgers = [own.ledger for own in target.members]
-        page = max(own.load_alignment or _PAGES.get(own.format, 0) for own in ledgers)
+        page = page_size(target)
         growth, least_room = growth + page, least_room + page
     room = {} if resolved(HEADROOM, value) >= least_room else {"headroom": least_room}
     limit = with_headroom(value, metric, room.get("headroom", HEADROOM))

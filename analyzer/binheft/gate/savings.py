@@ -11,6 +11,7 @@ from binheft.gate.figures import in_regions
 from binheft.gate.targets import Target
 from binheft.ledger.groupings import grouping_of
 from binheft.ledger.metrics import weighed
+from binheft.levers.table import STRIP
 from binheft.model.arrays import sum_by
 from binheft.model.errors import BinheftError
 from binheft.model.gate import Saving
@@ -116,7 +117,9 @@ def _within(findings: Sequence[Finding], ledger: Ledger, metric: str) -> list[in
     if metric in ("file", "vm"):
         return [own.file if metric == "file" else own.vm for own in findings]
     if metric == "stripped":
-        return [own.file - own.classes.get("debug", 0) for own in findings]
+        return [
+            (own.file - own.classes.get("debug", 0)) * (own.lever != STRIP.name) for own in findings
+        ]
     if metric == "doc_strings":
         return [own.bytes * (own.kind == "doc-strings") for own in findings]
     owned = _by_owner(weighed(ledger, metric))

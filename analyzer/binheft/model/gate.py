@@ -113,6 +113,8 @@ class Explanation:
     item_count: int = 0
     savings: tuple[Saving, ...] = ()
     """The largest first, and no more than it takes to cover the excess."""
+    slack: int = 0
+    """How much less than the savings the figure may fall by, as a file moves in whole pages."""
 
 
 @dataclass(frozen=True)

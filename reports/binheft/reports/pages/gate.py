@@ -127,8 +127,10 @@ def _match_table(
 
 
 def _savings_title(check: Check) -> str:
-    covered = sum(saving.bytes for saving in check.explanation.savings) >= check.excess
-    return f"Savings that would cover {'' if covered else 'part of '}the excess"
+    spare = sum(saving.bytes for saving in check.explanation.savings) - check.excess
+    if spare < 0:
+        return "Savings that would cover part of the excess"
+    return f"Savings that {'would' if spare >= check.explanation.slack else 'may'} cover the excess"
 
 
 def _ranked(result: GateResult) -> list[Check]:
