@@ -156,7 +156,7 @@ HELD_OUT = (
         rename("luaL_traceback", "luaL_format_stack_traceback_message"),
         flag("-O3"),
     ]),
-    Project("cmark", PyPI("cmarkgfm", "2024.11.20"), "third_party/cmark/src", r"\w+\.c", _CLANG, [
+    Project("cmark", PyPI("cmarkgfm", "2024.11.20"), "third_party/cmark/src", r"(?!main)\w+\.c", _CLANG, [
         table("node.c", "cmark_node_can_contain_type"),
         helper("chunk.h", "cmark_chunk_free"),
         helper("inlines.c", "peek_char"),

@@ -12,7 +12,7 @@ from binheft.model.ledger import Ledger
 
 def changed_files(before: Ledger, after: Ledger) -> list[Cause]:
     """Of two listings of a package's files."""
-    files, earlier, later = joined_view(before, after, "symbol")
+    files, earlier, later = joined_view(before, after, "section")
     deltas = sum_by(later, after.file, len(files)) - sum_by(earlier, before.file, len(files))
     rows = zip(files.all_texts(), files.named.tolist(), deltas.tolist(), strict=True)
     return [
