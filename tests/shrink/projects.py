@@ -51,10 +51,10 @@ check: test_plant
 \t./test_plant
 """
 STUBBORN_MAKE = """
-libplant.so: plant.o
-\t@gcc -shared plant.o -o $@
-plant.o: plant.c
-\t@gcc $(CFLAGS) -O3 -fPIC -c plant.c
+libplant.so: plant.lo
+\t@gcc -shared plant.lo -o $@
+plant.lo: plant.c
+\t@gcc $(CFLAGS) -O3 -fPIC -c plant.c -o $@
 """
 
 

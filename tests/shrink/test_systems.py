@@ -181,8 +181,12 @@ def test_a_static_library_gets_the_levers_of_the_compiler(tmp_path):
 
 
 def test_a_project_that_does_not_build_shows_its_command_and_log(tmp_path):
-    done = binheft("shrink", cwd=planted(tmp_path / "p", {"Makefile": MAKE, "plant.c": "int = ;"}))
+    done = binheft(
+        "shrink",
+        cwd=planted(tmp_path / "p", {"Makefile": MAKE, "plant.c": "int = ;", "configure": ""}),
+    )
     assert (done.returncode, done.stdout) == (2, "")
+    assert "--build-system configure" in done.stderr
     assert "$ make" in done.stderr and "plant.c:1:5: error" in done.stderr
 
 

@@ -42,8 +42,9 @@ def split_line(line: str) -> list[str]:
 def _with_last_word(words: list[str]) -> list[str]:
     seen = with_response_files(words, os.getcwd())
     compiles = any(re.fullmatch(f"{CXX_SOURCE}|{C_SOURCE}", word) for word in seen)
-    has_inputs = compiles or any(word.endswith((".o", ".obj", ".a")) for word in seen)
-    links = has_inputs and COMPILE_ONLY.isdisjoint(seen) and "-r" not in seen
+    has_inputs = compiles or "-o" in seen or any(word.endswith((".o", ".obj")) for word in seen)
+    stops = any(word in COMPILE_ONLY or re.fullmatch(r"-r|.*\.[gp]ch", word) for word in seen)
+    links = has_inputs and not stops
     added = []
     for name, wanted in ((COMPILE, compiles), (LINK, links)):
         flags = os.environ.get(name, "").splitlines() if wanted else []

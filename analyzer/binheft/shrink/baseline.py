@@ -49,7 +49,12 @@ def build_baseline(builder: Builder, named: str | None, progress: Progress) -> B
     if stage.flags_of(Tree.BASELINE) is None:
         progress("building it as it comes")
         stage.start()
-        builder.run(setup.project.command, "building it as it comes")
+        try:
+            builder.run(setup.project.command, "building it as it comes")
+        except BinheftError as error:
+            others = " or ".join(own.lower() for own in setup.others)
+            hint = f"; it can also be built with --build-system {others}" if others else ""
+            raise BinheftError(f"{error}{hint}", error.detail) from error
         stage.name(Tree.BASELINE, Flags())
     stage.present(Tree.BASELINE)
     artifact = _artifact(builder, named)

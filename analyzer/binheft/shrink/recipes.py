@@ -54,10 +54,10 @@ unset IFS
 source= objects= stops=
 for word; do
   case $word in
-    -c|-S|-E|-M|-MM|-r) stops=yes ;;
+    -c|-S|-E|-M|-MM|-r|*.gch|*.pch) stops=yes ;;
     *.c|*.m) source=${{source:-c}} ;;
     *.cc|*.cpp|*.cxx|*.c++|*.C|*.mm) source=c++ ;;
-    *.o|*.obj|*.a|@*) objects=yes ;;
+    -o|*.o|*.obj|*.a|@*) objects=yes ;;
   esac
 done
 [ -n "$source" ] && set -- "$@" {compile}

@@ -176,7 +176,10 @@ class Search:
         self.notes += size.notes
         kept = Kept((*group, *self._riders()), size.value - self.best.value, verdict, switched)
         self._base = _State(way, size.value, size.content, size.steady)
-        self._progress("  kept for now" if no_gain else f"  kept: {self._amount(kept.delta)}")
+        linker = f", with {way.linker}" * switched
+        self._progress(
+            "  kept for now" if no_gain else f"  kept{linker}: {self._amount(kept.delta)}"
+        )
         if not no_gain:
             self._kept.append(kept)
             self.best = self._base

@@ -56,6 +56,8 @@ class Setup:
     run: tuple[str, ...] = ()
     configured: bool = False
     """The command is the user's own."""
+    others: tuple[System, ...] = ()
+    """The build systems that the project has besides."""
     included: bool = False
     """There was no project, so it is the included runtime."""
     no_docs: str | None = None
@@ -145,7 +147,8 @@ def _found(start: Path, typed: str | None, variables: dict[str, str]) -> Setup |
                 raise BinheftError(
                     f"this is a {system} project, but {_SIGNS[system][0]} is not on PATH"
                 )
-            return _usual(system, folder, {**os.environ, **variables}, bool(variables))
+            setup = _usual(system, folder, {**os.environ, **variables}, bool(variables))
+            return replace(setup, others=tuple(own for own in present if own != system))
     if typed:
         raise BinheftError(f"{start} has no {_SIGNS[wanted[0]][1][-1]}")
     return None
