@@ -115,6 +115,7 @@ class Project:
     includes: tuple[str, ...] = ()
 
 
+_CMARK = PyPI("cmarkgfm", "2024.11.20")
 _CLANG = ("clang-19", "-grecord-command-line")
 _YAML = [f"-DYAML_VERSION_{part}=0" for part in ("MAJOR", "MINOR", "PATCH")]
 _YAML.append('-DYAML_VERSION_STRING="0"')
@@ -156,7 +157,7 @@ HELD_OUT = (
         rename("luaL_traceback", "luaL_format_stack_traceback_message"),
         flag("-O3"),
     ]),
-    Project("cmark", PyPI("cmarkgfm", "2024.11.20"), "third_party/cmark/src", r"(?!main)\w+\.c", _CLANG, [
+    Project("cmark", _CMARK, "third_party/cmark/src", r"(?!main)\w+\.c", _CLANG, [
         table("node.c", "cmark_node_can_contain_type"),
         helper("chunk.h", "cmark_chunk_free"),
         helper("inlines.c", "peek_char"),

@@ -24,6 +24,7 @@ _HARMLESS = re.compile(
     r"|fdiagnostics|fcolor|fmessage|fltrans|fresolution|pipe$|pedantic|F[dop])|.*[/\\]"
 )
 _VERSION = re.compile(r"\(rustc version ([^ )]+)|^(?:GNU \S+|.*?(clang) version) (\d[\w.]*)")
+_LINKER = re.compile(r"\b(?:ld|ld64|lld|mold|gold|link|linker)\b", re.I)
 # What a compiler calls when it is told to, for those that do not record their flags.
 _TELLTALES = {
     "assertions are on (no -DNDEBUG)": (b"__assert_fail", b"__assert_rtn", b"__assert_func"),
@@ -77,6 +78,9 @@ def _flags(producer: str) -> list[str]:
 
 def book_settings(change: Change, books: Books, hosts: tuple[Ints, Ints]) -> None:
     """`hosts` pairs the entries of inlined functions with symbols that they are inlined in."""
+    if change.is_upheaval:
+        # So many edits come with it that the share of a flag cannot be told.
+        return
     recorded = list(_recorded(change, books))
     for setting, symbols, entry in recorded:
         if not _charge_if_widespread(change, books, symbols, hosts, entry):
@@ -129,7 +133,8 @@ def _recorded(change: Change, books: Books) -> Iterator[tuple[Setting, Bools, in
 def _inferred(change: Change) -> Iterator[Setting]:
     """From the file's list of compilers, and from what its functions have begun to call."""
     had, has = (
-        set(own.ledger.compiler.split("; ")) - {""} for own in (change.before, change.after)
+        {tool for tool in own.ledger.compiler.split("; ") if tool and not _LINKER.search(tool)}
+        for own in (change.before, change.after)
     )
     # A prebuilt library adds its own compiler to the list, and clang's files name GCC too.
     if had and (added := has - had) and (had - has or "clang" in str(added)):
@@ -143,7 +148,7 @@ def _inferred(change: Change) -> Iterator[Setting]:
 
 def _entries_of(change: Change, books: Books, symbols: Bools, hosts: tuple[Ints, Ints]) -> Ints:
     """Those that answer for the functions that were among these symbols, inlined or not."""
-    functions = symbols & change.is_function & (change.was | change.is_upheaval)
+    functions = symbols & change.is_function & change.was
     cause, found = books.causes(), np.zeros(len(books), bool)
     found[cause[: len(change)][functions]] = True
     found[hosts[0][symbols[hosts[1]]]] = True
@@ -185,7 +190,7 @@ def _book_shared(change: Change, books: Books, hosts: tuple[Ints, Ints]) -> None
             "with -grecord-command-line."
         )
     is_alike = 3 * np.abs(moved).max() <= net and 2 * net >= gross
-    if 2 * count >= functions.sum() and is_alike and not change.is_upheaval:
+    if 2 * count >= functions.sum() and is_alike:
         name = (
             "a change that most functions share, such as of a flag, a macro or an inlined function"
         )
