@@ -133,7 +133,11 @@ def _recorded(change: Change, books: Books) -> Iterator[tuple[Setting, Bools, in
 def _inferred(change: Change) -> Iterator[Setting]:
     """From the file's list of compilers, and from what its functions have begun to call."""
     had, has = (
-        {tool for tool in own.ledger.compiler.split("; ") if tool and not _LINKER.search(tool)}
+        {
+            tool
+            for tool in re.split("[;,] ", own.ledger.compiler)
+            if tool and not _LINKER.search(tool)
+        }
         for own in (change.before, change.after)
     )
     # A prebuilt library adds its own compiler to the list, and clang's files name GCC too.
