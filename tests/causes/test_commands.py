@@ -104,3 +104,12 @@ def test_a_library_that_a_package_gains_is_one_cause(folder, tmp_path):
     new = wheel(tmp_path / "b.whl", {"pkg/lib.so": library, "pkg/libdep.so": library})
     rows = binheft_json("compare", old, new)["causes"]["rows"]
     assert [(row["name"], row["delta"]) for row in rows] == [("pkg/libdep.so", len(library))]
+
+
+def test_namesakes_have_the_names_of_the_symbol_view(tmp_path):
+    source = "static const char table[{}] = {{1}}; int {}(int i) {{ return table[i]; }}".format
+    for side, size in (("old", 100), ("new", 900)):
+        build(tmp_path / side, {"a.c": source(size, "a"), "b.c": source(50, "b")}, *GCC)
+    flags = ("--by=symbol", "--only=rodata")
+    result = binheft_json("compare", "old/lib.so", "new/lib.so", *flags, cwd=tmp_path)
+    assert result["causes"]["rows"][0]["name"] == result["rows"][0]["name"] == "table (a.c)"

@@ -70,7 +70,8 @@ def named_causes(change: Change, books: Books, merge: bool) -> tuple[list[Cause]
             source = change.sources.files[change.sources.code[entry]]
             kind = CauseKind.RENAMED if entry in renamed else CauseKind.SYMBOL
             name = names[entry].name if source else texts[entry]
-            cause = Cause(kind, name, 0, source, renamed_from=renamed.get(entry, ""))
+            qualifier, was = texts[entry].removeprefix(name), renamed.get(entry, "")
+            cause = Cause(kind, name, 0, source, qualifier=qualifier, renamed_from=was)
         else:
             cause = books.further[entry - len(change)]
         causes.append(

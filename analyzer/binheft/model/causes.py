@@ -51,6 +51,8 @@ class Cause:
     """The file that it is written in, or failing that its object; empty when unknown."""
     count: int = 1
     """The functions that it changed in; for OTHERS, the causes that it stands for."""
+    qualifier: str = ""
+    """What other views put after the name to tell it from a namesake, where `source` does here."""
     host: str = ""
     """The function that it is inlined in, where there is just one."""
     callers: int = 0

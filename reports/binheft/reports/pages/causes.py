@@ -95,7 +95,7 @@ def sources_table(title: str, causes: Causes, top: int, signed: bool = True) -> 
 def cause_json(cause: Cause) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "kind": cause.kind.value,
-        "name": cause.name,
+        "name": cause.name + cause.qualifier,
         "delta": cause.delta,
         "source": cause.source or None,
         "count": cause.count,
