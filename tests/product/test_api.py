@@ -80,6 +80,12 @@ SPELLINGS = {"map": "map_file", "no_trace": "trace", "load": "subject"}
 OF_THE_OUTPUT = {"help", "format", "output", "top", "also", "github", "update"}
 
 
+def test_released_columns_keep_their_places_and_attrs_their_types(project: Path) -> None:
+    columns = list(binheft.savings(project / "libfoo.so"))
+    assert columns[:8] == ["kind", "exact", "counted", "name", "bytes", "origin", "count", "fix"]
+    assert type(binheft.size(project / "libfoo.so").attrs["format"]) is str
+
+
 def test_every_flag_of_every_command_is_an_argument() -> None:
     (commands,) = [a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction)]
     del commands.choices["completion"]

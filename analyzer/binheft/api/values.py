@@ -1,5 +1,6 @@
 """From a caller's arguments to ours, and from a report to a DataFrame."""
 
+import json
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -20,8 +21,10 @@ _IN_THE_ROWS = ("rows", "findings")
 
 def frame_of(page: Document) -> pd.DataFrame:
     frame = pd.DataFrame(list(page.records), columns=None if page.records else list(page.fields))
-    described = {"headline": page.headline, **page.data, "notes": list(page.notes)}
-    frame.attrs = {name: value for name, value in described.items() if name not in _IN_THE_ROWS}
+    described = {"headline": page.headline, **page.data, "notes": page.notes}
+    kept = {name: value for name, value in described.items() if name not in _IN_THE_ROWS}
+    # Through JSON, so that none of our own types, such as enums, reach the caller.
+    frame.attrs = json.loads(json.dumps(kept))
     return frame
 
 

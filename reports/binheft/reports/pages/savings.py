@@ -34,6 +34,8 @@ _FIELDS = (
     *IDENTITY,
     "binary",
 )
+# The API has its columns in this order, and the CSV file in that one.
+_RECORD = (*_FIELDS[:4], "bytes", "origin", "count", *_FIELDS[7:])
 _NEEDS: dict[LeftOut | None, str] = {
     LeftOut.SOURCE: "a change to the source",
     LeftOut.API: "a smaller API",
@@ -98,7 +100,7 @@ def savings_page(savings: Savings, top: int = 0) -> Document:
         _headline(savings, counted, further),
         blocks,
         savings_data(savings),
-        [{name: record[name] for name in _FIELDS} for record in records],
+        [{name: record[name] for name in _RECORD} for record in records],
         (savings.method, *savings.notes),
         fields=_FIELDS,
     )
