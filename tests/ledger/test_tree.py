@@ -74,7 +74,7 @@ def test_each_level_folds_on_its_own() -> None:
     sums = Sums({}, columns([1, 2, 4, 8, 16]))
     assert rows_of(sums, 1, outer="aabbb", inner="xyxyz") == [
         ("b", 0, 28, ("z", 0, 16), ("[2 others]", 0, 12)),
-        ("a", 0, 3, ("y", 0, 2), ("x", 0, 1)),
+        ("[1 other]", 0, 3),
     ]
 
 

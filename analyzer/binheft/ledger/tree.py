@@ -136,7 +136,7 @@ class Tree:
             if depth == len(self._levels):
                 return [()] * len(parents)
             siblings = children_of(parents, order[depth], self._levels[depth].parent)
-            splits = [split_top(nodes, top) for nodes in siblings]
+            splits = [split_top(nodes, top, fewest=1) for nodes in siblings]
             shown = joined([own for own, _ in splits])
             nodes = self._nodes(depth, shown, sums[depth])
             rows = map(make_row, nodes, rows_under(shown, depth + 1))

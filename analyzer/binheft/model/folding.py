@@ -13,15 +13,15 @@ RowT = TypeVar("RowT")
 RowsT = TypeVar("RowsT", bound=_Rows)
 
 
-def split_top(rows: RowsT, top: int) -> tuple[RowsT, RowsT]:
-    """The rows to show and those to fold. A `top` of 0 shows all, and a lone row is not folded."""
-    shown = top if 0 < top < len(rows) - 1 else len(rows)
+def split_top(rows: RowsT, top: int, fewest: int = 2) -> tuple[RowsT, RowsT]:
+    """The rows to show and those to fold, which are none or at least `fewest`. 0 shows all."""
+    shown = top if 0 < top <= len(rows) - fewest else len(rows)
     return rows[:shown], rows[shown:]
 
 
 def others_name(count: int, noun: str = "") -> str:
     """`[12 others]`, or with a plural noun, `[12 other steps]`."""
-    return f"[{count:,} other {noun}]" if noun else f"[{count:,} others]"
+    return f"[{count:,} other {noun}]" if noun else f"[{count:,} other{'s' * (count > 1)}]"
 
 
 def folded(
