@@ -16,8 +16,9 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def built(growth):
-    run("as", "--defsym", f"GROWTH={growth}", FOLDER / "renamed.s", "-o", "renamed.o")
+def built(growth, function="run"):
+    source = (FOLDER / "renamed.s").read_text().replace("run", function)
+    run("as", "--defsym", f"GROWTH={growth}", "-o", "renamed.o", stdin=source)
     run("ld.lld-19", "-shared", "renamed.o", "-o", "linked.so")
     run("llvm-objcopy-19", "--remove-section", ".comment", "linked.so", "librenamed.so")
     return "librenamed.so"
@@ -47,3 +48,15 @@ def test_a_real_change_is_the_only_one():
     assert "stripped" not in change["totals"]
     status, out, err = cli("gate", library, "--baseline", BASELINE, "--max-growth=stripped=1M")
     assert (status, "make the snapshot again" in out + err) == (2, True)
+
+
+def test_a_function_in_the_place_of_another_takes_its_table_entries_too():
+    cli("snapshot", built(0), "--output", "today.binheft")
+    library = built(0, function="fly")
+
+    def changes(baseline):
+        rows = report("compare", baseline, library, "--by=symbol")["rows"]
+        return {row["name"]: (row["status"], row["delta"]) for row in rows}
+
+    assert changes(BASELINE) == changes("today.binheft")
+    assert changes(BASELINE).keys() == {"run", "fly"}

@@ -14,6 +14,7 @@ import numpy as np
 from binheft.formats.cuda import GPU_SECTIONS
 from binheft.formats.cuda_names import without_build_ids
 from binheft.ledger.combine import combined
+from binheft.ledger.comparison import _with_names_of
 from binheft.ledger.download import paired_downloads
 from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.model.arrays import Bools, Hashes, Ints, among, factorize, filled, sum_by
@@ -73,12 +74,18 @@ def _in_one_account(old: Ledger, new: Ledger) -> tuple[Ledger, Ledger, list[str]
     owners = _Groups(old, new, [*place, "section", "symbol"]) if "symbol" in new.labels else None
     moved = _moved_symbols(old, new, owners) if owners else np.zeros(len(old.file), bool)
     same_section = sections.equal & ~sections.holding(old=moved)
+    old_same, new_same = same_section[sections.old], same_section[sections.new]
+    if owners:
+        was, now = (~rows for rows in _of_edited_symbols(old, new, owners, ~old_same, ~new_same))
+        rest_same = np.equal(*sections.sums(old.file * was, new.file * now))
+        rest_same &= np.equal(*sections.sums(old.vm * was, new.vm * now))
+        old_same, new_same = rest_same[sections.old] & was, rest_same[sections.new] & now
     # The rows that are no sections of the file, such as padding, may have been cut anew.
-    declared = _named(old, "section") & ~same_section[sections.old]
+    declared = _named(old, "section") & ~old_same
     same_file = files.equal & ~files.holding(old=declared)
     unseen = _unseen(old, new, files)
-    old_same = same_file[files.old] | same_section[sections.old]
-    new_same = same_file[files.new] | same_section[sections.new] | unseen
+    old_same |= same_file[files.old]
+    new_same |= same_file[files.new] | unseen
     notes = [
         f"{old.name} was written by an earlier binheft, which did not open {name}, so that is "
         "not compared."
@@ -93,7 +100,8 @@ def _in_one_account(old: Ledger, new: Ledger) -> tuple[Ledger, Ledger, list[str]
     if owners:
         old_same |= owners.equal[owners.old]
         new_same |= owners.equal[owners.new]
-    parts = combined([old.take(~old_same), new.take(new_same)], old.name)
+    # Both kinds of row must call a source file by one name.
+    parts = combined([_with_names_of(old, new).take(~old_same), new.take(new_same)], old.name)
     rows = {column: getattr(parts, column) for column in ("file", "vm", "classes", "kinds")}
     views = [view for view in parts.labels if view in old.labels or view == "gpu"]
     old = replace(
@@ -122,6 +130,22 @@ def _moved_symbols(old: Ledger, new: Ledger, owners: _Groups) -> Bools:
     labels = old.labels["symbol"]
     is_alias = among(labels.names.hashes(), new.aliases.names.hashes())[labels.codes]
     return own[0] & differs[owners.old] & ~is_alias & ~_in_gpu_section(old)
+
+
+def _of_edited_symbols(
+    old: Ledger, new: Ledger, owners: _Groups, old_changed: Bools, new_changed: Bools
+) -> list[Bools]:
+    """Each side's rows of the symbols that differ in a changed section, wherever they are.
+
+    A table keeps its size when one function's entry takes the place of another's.
+    """
+    sides = ((old, old_changed, owners.old), (new, new_changed, owners.new))
+    names = [_keys(side, ["symbol"]) for side, _, _ in sides]
+    edited = [
+        own[changed & ~owners.equal[group] & among(side.kinds, SYMBOL_KINDS)]
+        for own, (side, changed, group) in zip(names, sides, strict=True)
+    ]
+    return [among(own, np.concatenate(edited)) for own in names]
 
 
 def _in_older_terms(old: Ledger, new: Ledger, sections: _Groups, changed: Bools) -> Ledger:
