@@ -260,6 +260,7 @@ def test_savings_of_namesakes_cover_the_excess_as_a_relink_shows(metric):
     sources = {"core_c": 'const char *name = "core";', "one_c": dead % "one", "two_c": dead % "two"}
     library(NEW, "-g -O0", **sources)
     (check,) = report("gate", NEW, f"--max={metric}=1k")["budgets"]
+    assert [own["name"] for own in check["symbols"][:2]] == ["table (one.c)", "table (two.c)"]
     (saving,) = check["savings"]
     library(NEW, "-g -O0 " + " ".join(re.findall(r" (-[\w,-]+)", saving["fix"])), **sources)
     (after,) = report("gate", NEW, f"--max={metric}=1k")["budgets"]

@@ -184,6 +184,11 @@ class Gate:
             f"{rule.where} needs files that were not given, and was not checked."
             for rule in selection.skipped
         ]
+        unchecked += [
+            f"{rule.where} is a total, so the files that were not given count in it too."
+            for rule in selection.partial
+            if isinstance(rule, Budget) and rule.total
+        ]
         return tuple(dict.fromkeys([*self.notes, *left_out, *self.runner.notes, *unchecked]))
 
     @cached_property

@@ -107,7 +107,9 @@ def _problem_blocks(outcome: Outcome, first: bool) -> Iterator[Block]:
         items = [(saving_size(saving), f"{saving.title}. {saving.fix}") for saving in found.savings]
         yield Facts(_savings_title(outcome), items, detail=not first)
     if first and found.growth:
-        steps = [(cause.name, cause.delta) for cause in folded(causes.rows, SHOWN)]
+        steps = [
+            (cause.name + cause.qualifier, cause.delta) for cause in folded(causes.rows, SHOWN)
+        ]
         yield Waterfall(f"Change in {about}", steps)
 
 

@@ -66,7 +66,8 @@ def _check(check: Check) -> dict[str, Any]:
         "excess": check.excess,
         "causes": list(map(cause_json, causes)),
         "symbols": _matches(
-            found.items or [Match(own.name, own.source, own.delta) for own in causes]
+            found.items
+            or [Match(own.name + own.qualifier, own.source, own.delta) for own in causes]
         ),
         "sources": [{"name": own.name, "bytes": own.delta} for own in sources],
         "savings": [
