@@ -182,9 +182,7 @@ def symbol_pairs(path: Path) -> tuple[set[tuple[int, int]], set[tuple[int, int]]
     listed = []
     for table in _run("llvm-readelf-19", "-rW", path, cwd=path.parent).split("Relocation section"):
         if not re.match(r" '\.rela?\.(debug|ARM|eh_frame)", table):
-            listed += re.findall(
-                r"^(\w+) +\w+ (R_\w+) +(\w+) +(\S+)(?: +([+-] \w+))?", table, re.M
-            )
+            listed += re.findall(r"^(\w+) +\w+ (R_\w+) +(\w+) +(\S+)(?: +([+-] \w+))?", table, re.M)
     sections, sites, targets = image.sections, [], []
     for site, kind, value, name, addend in listed:
         target = int(value, 16) + int(addend.replace(" ", "") or "0", 16)

@@ -145,7 +145,7 @@ def _record_starts(content: Bytes, order: str) -> Ints:
     start = ints(starts)
     length = ints(words[start])
     broken = (length % 4 != 0) | (start + length // 4 > last)
-    return start[(length > 0) & (np.cumsum(broken) == 0)] * 4
+    return ints(start[(length > 0) & (np.cumsum(broken) == 0)] * 4)
 
 
 def _type(image: Image, encoding: int) -> str:
