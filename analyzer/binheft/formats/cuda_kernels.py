@@ -23,7 +23,8 @@ _COMPANION = re.compile(rb"\.nv\..*\.([^.]+)", re.DOTALL)
 # With -rdc, nvcc puts this before the mangled name of a static kernel.
 _STATIC_PREFIX = re.compile(rb"\A__nv_static_\d+__\w+?_(?=_Z)")
 _PTX_FUNCTION = re.compile(
-    rb"^(?:\.(?:visible|weak|extern)[ \t]+){0,2}\.(?:entry|func)\s*(?:\([^()]{0,400}\)\s*)?([\w$]+)",
+    rb"^(?:\.(?:visible|weak|extern)[ \t]+){0,2}"
+    rb"\.(?:entry|func)\s*(?:\([^()]{0,400}\)\s*)?([\w$]+)",
     re.MULTILINE,
 )
 _PTX_DEBUG = re.compile(rb"^[ \t]*\.section\b", re.MULTILINE)

@@ -32,7 +32,7 @@ def compare_ledgers(before: Ledger, after: Ledger, query: Query) -> Comparison:
     query = with_default_views(query, after)
     if "region" in query.by:
         before, after = by_region(before, after.firmware), by_region(after, before.firmware)
-    groupings = Groupings(_with_names_of(before, after), after)
+    groupings = Groupings(with_names_of(before, after), after)
     symbols = _RenamedSymbols(groupings)
 
     def make_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:
@@ -62,7 +62,7 @@ def compare_ledgers(before: Ledger, after: Ledger, query: Query) -> Comparison:
 
 def joined_view(before: Ledger, after: Ledger, view: str) -> JoinedView:
     """One view of a comparison, as columns."""
-    grouping = Groupings(_with_names_of(before, after), after).of(view)
+    grouping = Groupings(with_names_of(before, after), after).of(view)
     return JoinedView(grouping, *np.split(grouping.codes, [len(before.file)]))
 
 
@@ -118,7 +118,7 @@ def _shared_slices(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[
     return only_slice(before, shared), only_slice(after, shared), [note]
 
 
-def _with_names_of(before: Ledger, after: Ledger) -> Ledger:
+def with_names_of(before: Ledger, after: Ledger) -> Ledger:
     """`before`, less the differences that only come from where it was saved or built."""
     labels = dict(before.labels)
     for view in ("member", "library", "unit", "source"):

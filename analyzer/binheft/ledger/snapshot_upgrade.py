@@ -14,7 +14,7 @@ import numpy as np
 from binheft.formats.cuda import GPU_SECTIONS
 from binheft.formats.cuda_names import without_build_ids
 from binheft.ledger.combine import combined
-from binheft.ledger.comparison import _with_names_of
+from binheft.ledger.comparison import with_names_of
 from binheft.ledger.download import paired_downloads
 from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.model.arrays import Bools, Hashes, Ints, among, factorize, filled, sum_by
@@ -101,7 +101,7 @@ def _in_one_account(old: Ledger, new: Ledger) -> tuple[Ledger, Ledger, list[str]
         old_same |= owners.equal[owners.old]
         new_same |= owners.equal[owners.new]
     # Both kinds of row must call a source file by one name.
-    parts = combined([_with_names_of(old, new).take(~old_same), new.take(new_same)], old.name)
+    parts = combined([with_names_of(old, new).take(~old_same), new.take(new_same)], old.name)
     rows = {column: getattr(parts, column) for column in ("file", "vm", "classes", "kinds")}
     views = [view for view in parts.labels if view in old.labels or view == "gpu"]
     old = replace(
