@@ -77,6 +77,6 @@ def test_the_guide_fits_a_page():
 
 def test_the_example_config_is_read():
     rules = read_rules(read_config(configure("\n".join(blocks("config.md", "toml")))))
-    assert [(budget.metric, budget.limits["max"]) for budget in rules.budgets] == [
-        ("rodata", int(1.2 * 2**20))
-    ]
+    assert [budget.metric for budget in rules.budgets] == ["rodata", "heap_peak"]
+    assert rules.budgets[0].limits["max"] == int(1.2 * 2**20)
+    assert [ban.name for ban in rules.bans] == ["printf", "__assert_fail"]

@@ -177,11 +177,11 @@ def test_another_compiler_architecture_or_stripping_is_pointed_out(pair):
     run("strip", "old/libfoo.so", "-o", "libfoo.so")
     for file, note in {
         "clang/libfoo.so": "The compiler of clang/libfoo.so changed",
+        "arm/libfoo.so": "from x86_64 to arm64",
         "libfoo.so": "is stripped in this build only",
     }.items():
         assert note in " ".join(report("gate", file, OLD, "--max-growth=code=1M")["notes"])
     assert report("gate", NEW, OLD, "--max-growth=code=1M")["notes"] == []
-    assert "is for arm64, and the baseline's" in unknown("arm/libfoo.so", OLD, "--max-growth=vm=1M")
 
 
 def test_a_trailer_waives_growth_where_the_config_allows(pair):

@@ -6,7 +6,6 @@ from binheft.formats.binary import same_architecture
 from binheft.gate.targets import Target
 from binheft.ledger.combine import combined, only_slice
 from binheft.ledger.pairing import pair_paths
-from binheft.model.errors import BinheftError
 from binheft.model.snapshot import Binary
 
 
@@ -19,11 +18,6 @@ def in_todays_slices(old: Target, new: Target, notes: list[str]) -> Target:
         held = _architectures(binary)
         wanted = _architectures(today[pairs[binary.member]]) if binary.member in pairs else []
         kept = [own for own in held if any(same_architecture(own, other) for other in wanted)]
-        if held and wanted and not kept:
-            raise BinheftError(
-                f"{binary.member or new.name} is for {', '.join(wanted)}, and the baseline's is "
-                f"for {', '.join(held)}; make a baseline for this architecture"
-            )
         if kept and kept != held:
             notes.append(f"{binary.member or new.name} is compared in {', '.join(kept)} only.")
             binary = _only(binary, kept)
