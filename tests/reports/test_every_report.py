@@ -5,6 +5,7 @@ Through Selenium: Playwright drives only its own build of Firefox.
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -158,7 +159,8 @@ def figures_by_text(value, found):
 
 @pytest.mark.parametrize("line", CASES)
 def test_the_page_has_the_figures_of_the_json(browser, report, line):
-    page, data = report(line)
+    # The page may hold rows that --top folds in the JSON.
+    page, data = report(re.sub(r"--top \d", "--top 0", line))
     anywhere = figures_by_text(data, expected := defaultdict(set))
     browser.open(page)
     compared = 0
