@@ -35,7 +35,8 @@ sys.exit(main([sys.argv[2], "--format=html", *sys.argv[3:]]))
 """
 ROWS = """
 // The JSON leaves these sums and differences to its reader.
-const STATED = "td.figure[title]:not([data-title=Free], [data-title=Then], [data-title=Private])";
+const DERIVED = ["Free", "Then", "Private", "Not resident"].map((name) => `[data-title="${name}"]`);
+const STATED = `td.figure[title]:not(${DERIVED})`;
 const rows = document.querySelectorAll(arguments[0] + " tbody tr:not(.total)");
 return Array.from(rows, (row) => {
   const cells = (selector, read) => Array.from(row.querySelectorAll(selector), read);
