@@ -35,14 +35,14 @@ def joined_sections(parts: list[Part], own: Sections) -> Sections:
     return Sections.concat([*renumbered, own])
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class FatWrapper(Image):
     """A fat file's own header and padding."""
 
     slices: list[Image]
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Bundle(Image):
     parts: list[Part]
 

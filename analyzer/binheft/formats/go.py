@@ -25,8 +25,8 @@ _GO_SECTIONS = (*_OWN_SECTIONS, b".go.buildinfo", b"__go_buildinfo")
 _BUILD_ID = b"\xff Go build ID:"
 # The magic of Go 1.18 or 1.20, two zeros, the unit of code addresses and the size of a pointer.
 _HEADERS = {
-    "<": re.compile(rb"[\xf0\xf1]\xff\xff\xff\0\0[\1\2\4][\4\x08]"),
-    ">": re.compile(rb"\xff\xff\xff[\xf0\xf1]\0\0[\1\2\4][\4\x08]"),
+    "<": rb"[\xf0\xf1]\xff\xff\xff\0\0[\1\2\4][\4\x08]",
+    ">": rb"\xff\xff\xff[\xf0\xf1]\0\0[\1\2\4][\4\x08]",
 }
 _NAME_FIELD, _STACK_TABLE_FIELD, _RECORD_SIZE = 4, 16, 40
 _LOWEST_CODE_FIELD = 20
@@ -77,7 +77,7 @@ def _find(image: Image) -> GoTable:
     own = sections.name.equals(*_OWN_SECTIONS)
     for row in np.flatnonzero(own if own.any() else sections.of_class(Class.RODATA)).tolist():
         content = image.contents(row)
-        for match in _HEADERS[image.byte_order].finditer(content.data):
+        for match in re.finditer(_HEADERS[image.byte_order], content.data):
             if header := _header(image, table := content[match.start() :]):
                 return _read(
                     image, table, header, int(sections.start[row]) + match.start(), own[row]

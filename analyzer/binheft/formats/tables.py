@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from binheft.model.arrays import (
     pick,
 )
 from binheft.model.errors import MalformedError
+from binheft.model.frozen import frozen
 from binheft.model.image import Claim, Kind
 from binheft.model.names import Names
 from binheft.model.sections import Class, SectionFlag, Sections
@@ -105,7 +106,7 @@ def charged(claims: Sequence[Claim], positions: Ints) -> Ints:
     return found
 
 
-@dataclass(frozen=True)
+@frozen
 class StringTables:
     """The string table of each member, in one blob."""
 

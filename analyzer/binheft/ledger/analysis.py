@@ -1,4 +1,4 @@
-"""From a file to its ledger."""
+"""From a file to its ledger. What only names need is imported on use: sections come at once."""
 
 from __future__ import annotations
 
@@ -10,21 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.debuginfo.find import read_debug_info
 from binheft.files import release
 from binheft.formats.binary import Binary, open_binary, reading
-from binheft.formats.rtti import rtti_symbols
 from binheft.formats.scanning import data_references, stored_pointers
-from binheft.ledger.attribution import attribute
 from binheft.ledger.combine import combined
 from binheft.ledger.evidence import has_lost_names
 from binheft.ledger.groupings import Grouping, grouping_of
 from binheft.ledger.identity import defining_members, symbol_labels
 from binheft.ledger.layers import Attribution
-from binheft.ledger.origins import origin_edges, origin_labels, symbol_scopes
 from binheft.ledger.range_views import edges_of, with_range_views
 from binheft.ledger.sections import by_section, classed, described, reader_views, with_rows
-from binheft.model.arrays import Ints, distinct, joined
+from binheft.model.arrays import Ints, distinct
 from binheft.model.debug import DebugInfo
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image, Kind, References
@@ -50,7 +46,7 @@ class _Attributed(NamedTuple):
     lacks: Lack
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Analysis:
     """One image with everything known about it. `ledger` has a row for each attributed range."""
 
@@ -72,6 +68,8 @@ class Analysis:
         """The image's own, then those from its other tables, then from debug files or RTTI."""
         image, further = self.image, self.debug.symbols
         if self.lacks_symbols:
+            from binheft.formats.rtti import rtti_symbols
+
             further = self._ended_at_other_tables(rtti_symbols(image, self._pointers))
         return Symbols.concat([image.symbols, *(own.symbols for own in image.recovered), further])
 
@@ -105,6 +103,8 @@ class Analysis:
 
     @cached_property
     def _attributed(self) -> _Attributed:
+        from binheft.ledger.attribution import attribute
+
         image = self.image
         with reading(self.path):
             layers, aliases = attribute(image, self.debug, self.symbols, self.references)
@@ -117,8 +117,8 @@ class Analysis:
             image.islands = islands
         ranges = classed(image, layers.finish())
         lacks = self._lacked_names(ranges)
-        cuts = [edges_of(self.views), *([origin_edges(self.debug)] * self.with_origins)]
-        return _Attributed(ranges.cut(joined(cuts)), aliases, lacks)
+        tables = [*self.views.values(), *(self.debug.origins if self.with_origins else ())]
+        return _Attributed(ranges.cut(edges_of(tables)), aliases, lacks)
 
     @property
     def attribution(self) -> Attribution:
@@ -126,6 +126,8 @@ class Analysis:
 
     @cached_property
     def ledger(self) -> Ledger:
+        from binheft.ledger.origins import origin_labels, symbol_scopes
+
         image, symbols, (ranges, aliases, lacks) = self.image, self.symbols, self._attributed
         ledger = with_rows(self._description, image, ranges)
         scopes = symbol_scopes(self.debug, symbols)
@@ -264,6 +266,8 @@ def analysis_of(
     views: Collection[str] = (),
 ) -> Analysis:
     """Of the labels that are tables of ranges, only those in `views` are read."""
+    from binheft.debuginfo.find import read_debug_info
+
     with reading(path):
         debug = read_debug_info(image, path, companions, with_origins, views)
         tables = reader_views(image, views) | debug.views

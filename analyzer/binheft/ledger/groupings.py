@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -14,7 +13,6 @@ import numpy as np
 from binheft.ledger.demangle import display_name
 from binheft.ledger.matching import Side, one_for_each_thing
 from binheft.ledger.namesakes import qualifiers
-from binheft.ledger.scopes import family_of_symbol, namespaces_of
 from binheft.model.arrays import Bools, Ints, among, factorize, joined, zeros
 from binheft.model.errors import BinheftError, suggestion
 from binheft.model.frozen import frozen
@@ -37,7 +35,6 @@ ELSEWHERE = {"gpu": "[not GPU code]"}
 """The same, for a view that gives those bytes one row."""
 
 _UNKNOWN = "[unknown]"
-_UNKNOWN_DIRECTORY, _UNKNOWN_NAMESPACE = "[unknown directory]", "[no namespace known]"
 _STRUCTOR = re.compile(r"[CD]([0-3])[EIB]")
 _STRUCTOR_VARIANTS = {"0": "deleting", "1": "complete", "2": "base", "3": "allocating"}
 
@@ -145,16 +142,22 @@ class Groupings:
         if view == "kind":
             kinds = joined([own.kinds for own in self.ledgers])
             return Grouping(Labels(kinds, Names.of(KINDS)), of_symbols=True)
-        if view == "directory":
-            return _regrouped(self.of("unit"), _directories)
-        if view == "namespace":
-            return _regrouped(self._by_owner("symbol", steady=True), _namespaces)
-        if view == "family":
-            symbols = self._by_owner("symbol", steady=True)
-            return replace(_regrouped(symbols, _families), instances=symbols.codes)
+        if view in ("directory", "namespace", "family"):
+            return self._coarser(view)
         if view in STAND_INS and any(view not in own.labels for own in self.ledgers):
             return self.of(STAND_INS[view])
         return self._by_owner(view, steady=len(self.ledgers) > 1)
+
+    def _coarser(self, view: str) -> Grouping:
+        """A view that gathers the groups of another."""
+        from binheft.ledger import scopes
+
+        if view == "directory":
+            return _regrouped(self.of("unit"), scopes.directories)
+        symbols = self._by_owner("symbol", steady=True)
+        if view == "namespace":
+            return _regrouped(symbols, scopes.namespaces)
+        return replace(_regrouped(symbols, scopes.families), instances=symbols.codes)
 
     def _by_owner(self, view: str, steady: bool) -> Grouping:
         if (view, steady) not in self._known:
@@ -189,31 +192,3 @@ def _regrouped(finer: Grouping, coarser: Callable[[Labels], Labels]) -> Grouping
     group, first = factorize(labels.names.hashes())
     codes = group.astype(np.int32)[labels.codes][finer.codes]
     return Grouping(replace(labels.owners(first), codes=codes), of_symbols=finer.of_symbols)
-
-
-def _directories(units: Labels) -> Labels:
-    names = (
-        posixpath.dirname(unit) or _UNKNOWN_DIRECTORY if named else unit
-        for unit, named in zip(units.names.texts(), units.named.tolist(), strict=True)
-    )
-    return Labels(units.codes, Names.of(names), roles=units.roles).pooling(_UNKNOWN_DIRECTORY)
-
-
-def _namespaces(symbols: Labels) -> Labels:
-    named, pools = np.flatnonzero(symbols.named), np.flatnonzero(symbols.having(Role.POOL))
-    parts = Labels.concat(
-        [
-            namespaces_of(symbols.names.take(named)),
-            replace(symbols.owners(pools), names=symbols.names.take(pools).packed()),
-            Labels.constant(_UNKNOWN_NAMESPACE, 1, Role.POOL),
-        ]
-    )
-    row = np.full(len(symbols.codes), len(named) + len(pools))
-    row[np.append(named, pools)] = np.arange(len(named) + len(pools))
-    return parts.take(row)
-
-
-def _families(symbols: Labels) -> Labels:
-    pairs = zip(symbols.names.tolist(), symbols.named.tolist(), strict=True)
-    names = Names.of(family_of_symbol(raw) if named else display_name(raw) for raw, named in pairs)
-    return Labels(symbols.codes, names, roles=symbols.roles)

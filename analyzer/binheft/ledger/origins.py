@@ -18,7 +18,6 @@ from binheft.model.arrays import (
     containing,
     filled,
     ints,
-    joined,
     pick,
     shifted,
 )
@@ -34,15 +33,10 @@ LINKED_DIRECTLY = "[linked directly]"
 _UNOWNED = "[headers and padding]"
 
 
-def origin_edges(debug: DebugInfo) -> Ints:
-    sized = [(own.position[own.size > 0], own.size[own.size > 0]) for own in debug.origins]
-    return joined([edge for position, size in sized for edge in (position, position + size)])
-
-
 def origin_labels(
     image: Image, path: Path, debug: DebugInfo, symbols: Symbols, ranges: Attribution
 ) -> dict[str, Labels]:
-    """`ranges` must have been cut at `origin_edges`."""
+    """`ranges` must have been cut at the edges of the origins."""
     found = [(own, _origin_of(image, ranges, own)) for own in debug.origins]
     units = [Labels(codes, Names.of(own.units)) for own, codes in found]
     libraries = [

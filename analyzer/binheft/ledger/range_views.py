@@ -1,5 +1,6 @@
 """Views that are a table of named ranges: from a reader, or from debug information."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,8 @@ from binheft.ledger.layers import Attribution
 from binheft.ledger.painting import Canvas
 from binheft.ledger.steady import linkage_free_hashes, steady_names
 from binheft.model.arrays import Ints, among, containing, joined, narrowed, pick, repeated
+from binheft.model.debug import Origins
+from binheft.model.image import Ranges
 from binheft.model.ledger import Labels, Ledger
 from binheft.model.names import Names, combined_hashes
 from binheft.model.ranges import NamedRanges
@@ -16,15 +19,17 @@ from binheft.model.sections import Sections
 from binheft.model.size import FUNCTION_LABELS
 
 
-def edges_of(views: dict[str, NamedRanges]) -> Ints:
-    tables = {id(table.position): table for table in views.values()}.values()
-    return joined([edge for own in tables for edge in (own.position, own.position + own.size)])
+def edges_of(tables: Iterable[NamedRanges | Origins]) -> Ints:
+    """Where their ranges start and end. Several views may share one table's."""
+    shared = {id(own.position): Ranges(own.position, own.size) for own in tables}.values()
+    sized = [own.take(own.size > 0) for own in shared]
+    return joined([edge for own in sized for edge in (own.position, own.end)])
 
 
 def with_range_views(
     ledger: Ledger, sections: Sections, ranges: Attribution, views: dict[str, NamedRanges]
 ) -> Ledger:
-    """`ranges` are the ledger's rows, and have been cut at `edges_of(views)`."""
+    """`ranges` are the ledger's rows, and have been cut at the edges of these tables."""
     labels = dict(ledger.labels)
     for view, table in views.items():
         pieces = Canvas(sections).take(table.position, table.size)

@@ -1,6 +1,9 @@
-"""What each language groups its symbols by: namespace, crate, module, class or package."""
+"""The views that gather others: directories, templates, and each language's namespace, crate,
+module, class or package. Each takes Labels with a row for each finer group, and gives its own."""
 
+import posixpath
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +12,9 @@ from binheft.ledger.qualified import GLOBAL_NAMESPACE, family_of, namespace_of, 
 from binheft.model.arrays import Bools, ints
 from binheft.model.ledger import Labels
 from binheft.model.names import Names, to_text
+from binheft.model.owners import Role
 
+_UNKNOWN_DIRECTORY, _UNKNOWN_NAMESPACE = "[unknown directory]", "[no namespace known]"
 _HEAD = 10
 _ITANIUM_SCOPE = re.compile(
     rb"_Z(?:Z?N[VK]?[RO]?|T[VIST]N?)(?:(?P<std>S[tabiods])|(?P<length>[1-9]\d?)(?=\D))"
@@ -38,6 +43,34 @@ _GO_PACKAGE = re.compile(
     r"(?:type[:.]\.(?:eq|hash)\.|go[:.]itab\.)?(?:\*|\[[^\]]*\])*((?:[\w.%~+-]+/)*[\w%~+-]+)\."
 )
 _FEWEST_OF_GO_RUNTIME = 3
+
+
+def directories(units: Labels) -> Labels:
+    names = (
+        posixpath.dirname(unit) or _UNKNOWN_DIRECTORY if named else unit
+        for unit, named in zip(units.names.texts(), units.named.tolist(), strict=True)
+    )
+    return Labels(units.codes, Names.of(names), roles=units.roles).pooling(_UNKNOWN_DIRECTORY)
+
+
+def namespaces(symbols: Labels) -> Labels:
+    named, pools = np.flatnonzero(symbols.named), np.flatnonzero(symbols.having(Role.POOL))
+    parts = Labels.concat(
+        [
+            namespaces_of(symbols.names.take(named)),
+            replace(symbols.owners(pools), names=symbols.names.take(pools).packed()),
+            Labels.constant(_UNKNOWN_NAMESPACE, 1, Role.POOL),
+        ]
+    )
+    row = np.full(len(symbols.codes), len(named) + len(pools))
+    row[np.append(named, pools)] = np.arange(len(named) + len(pools))
+    return parts.take(row)
+
+
+def families(symbols: Labels) -> Labels:
+    pairs = zip(symbols.names.tolist(), symbols.named.tolist(), strict=True)
+    names = Names.of(family_of_symbol(raw) if named else display_name(raw) for raw, named in pairs)
+    return Labels(symbols.codes, names, roles=symbols.roles)
 
 
 def namespaces_of(symbols: Names) -> Labels:

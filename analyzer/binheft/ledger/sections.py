@@ -63,7 +63,7 @@ def by_section(path: Path, image: Image, views: Collection[str] = ()) -> tuple[A
         roles=filled(len(sections), Role.POOL),
         classes=sections.classes[rows].astype(np.int8),
     )
-    ranges = classed(image, whole).cut(edges_of(tables))
+    ranges = classed(image, whole).cut(edges_of(tables.values()))
     ledger = with_rows(described(path, image), image, ranges)
     return ranges, with_range_views(ledger, sections, ranges, tables)
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from binheft.ledger.demangle import display_name
 from binheft.ledger.groupings import Grouping, Groupings, grouping_of
-from binheft.ledger.qualified import scope_of
 from binheft.ledger.regions import by_region
 from binheft.ledger.selection import explorer_views, stand_in_notes, tree_of, with_default_views
 from binheft.ledger.tree import Node
@@ -97,6 +96,8 @@ def view_rows(ledger: Ledger, view: str, name: str) -> Bools:
     inner = view == "namespace" and "::" in name
     grouping = grouping_of(ledger, "symbol" if inner else view)
     if inner:
+        from binheft.ledger.qualified import scope_of
+
         scopes = (scope_of(display_name(raw)) for raw in grouping.labels.names.tolist())
         found = [f"{scope}::".startswith(f"{name}::") for scope in scopes]
     else:

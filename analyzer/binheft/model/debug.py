@@ -28,7 +28,7 @@ class Origins:
     """By unit: its compiler, and the flags that this recorded."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class DebugInfo:
     origins: list[Origins] = field(default_factory=list)
     """The more trusted first."""

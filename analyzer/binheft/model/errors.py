@@ -1,6 +1,5 @@
 """The one error that users see."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -21,6 +20,8 @@ class MalformedError(BinheftError):
 
 def suggestion(typed: str, valid: Iterable[str]) -> str:
     """The clause that ends a message about an unknown name."""
+    import difflib
+
     choices = {choice.lower(): choice for choice in valid}
     nearest = difflib.get_close_matches(typed.lower(), choices, n=1, cutoff=0.5)
     if nearest:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from operator import index
-from typing import Literal, SupportsIndex
+from typing import Literal, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -192,8 +192,7 @@ class Modes:
         return among(self.at(positions), (mode, Mode.UNKNOWN))
 
 
-@dataclass(frozen=True)
-class DebugLink:
+class DebugLink(NamedTuple):
     """How an image identifies its separate debug file."""
 
     identity: bytes = b""
@@ -204,7 +203,7 @@ class DebugLink:
     """The .gnu_debuglink CRC, or the PDB's age."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Image:
     """A linked file, one slice of a fat file, or objects. Readers override the lazy tables."""
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 NO_REGION = "[in no region]"
 _ALIGNMENT = 1 << 12
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     """One line of a linker script's MEMORY command."""
 
     name: str
@@ -21,16 +20,14 @@ class Region:
         return self.origin <= address < self.origin + self.capacity
 
 
-@dataclass(frozen=True)
-class RegionUse:
+class RegionUse(NamedTuple):
     name: str
     used: int
     """From the origin to the highest end, as the linker counts. It may pass the capacity."""
     capacity: int
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """An allocated section."""
 
     section: str
@@ -46,8 +43,7 @@ class Placement:
         return self.load_address is not None
 
 
-@dataclass(frozen=True)
-class Firmware:
+class Firmware(NamedTuple):
     placements: tuple[Placement, ...]
     regions: tuple[Region, ...] = ()
     """In the linker's order. The image does not record them: a map or the config does."""
@@ -55,7 +51,7 @@ class Firmware:
     def with_regions(self, regions: Iterable[Region]) -> Firmware:
         """These replace any of the same name."""
         by_name = {region.name: region for region in (*self.regions, *regions)}
-        return replace(self, regions=tuple(by_name.values()))
+        return self._replace(regions=tuple(by_name.values()))
 
     def use(self) -> tuple[RegionUse, ...]:
         """As `--print-memory-usage` has it: a section counts where it runs and where it is kept."""

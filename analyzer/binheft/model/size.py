@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from binheft.model.arrays import Bools, Ints
 from binheft.model.delivery import Delivery
+from binheft.model.frozen import frozen
 from binheft.model.owners import Owner
 from binheft.model.regions import Firmware
 
@@ -35,7 +35,7 @@ class Explain(Enum):
     YES = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """What will be asked of a ledger, so that no more than that is read."""
 
@@ -54,7 +54,7 @@ class Measure(StrEnum):
     """The part of `vm` that is padding with no bytes in the file."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Query:
     by: tuple[str, ...] = ()
     """The outermost first. None leaves the choice to the ledger: see `with_default_views`."""
@@ -66,8 +66,7 @@ class Query:
     """Rows a level, the rest folded into one; 0 is all."""
 
 
-@dataclass(frozen=True)
-class Companions:
+class Companions(NamedTuple):
     """What the user says about a binary besides its path."""
 
     debug_file: Path | None = None
@@ -87,7 +86,7 @@ class Chip(NamedTuple):
     ram: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Breakdown:
     """Every leaf of some nested views, as columns, for a report to explore."""
 
@@ -101,7 +100,7 @@ class Breakdown:
     inferred: Bools
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SizeRow:
     name: str
     """For people. Its identity is `owner`."""
@@ -119,7 +118,7 @@ class SizeRow:
     chip: Chip | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class SizeResult:
     name: str
     format: str
@@ -135,12 +134,12 @@ class SizeResult:
     """The share of read-only data that a symbol owns or is charged for."""
     sources: tuple[str, ...]
     notes: tuple[str, ...]
-    breakdown: Callable[[], Breakdown] = field(compare=False)
-    delivery: Delivery = field(compare=False)
+    breakdown: Callable[[], Breakdown]
+    delivery: Delivery
     firmware: Firmware | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ChangeRow:
     name: str
     status: Literal["added", "removed", "changed"]
@@ -163,7 +162,7 @@ class ChangeRow:
         return Size(self.after.file - self.before.file, self.after.vm - self.before.vm)
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     before_name: str
     after_name: str
@@ -175,8 +174,8 @@ class Comparison:
     """Only those that differ, the largest change first."""
     explained: tuple[float | None, float | None]
     notes: tuple[str, ...]
-    breakdown: Callable[[], Breakdown] = field(compare=False)
-    deliveries: tuple[Delivery, Delivery] = field(compare=False)
+    breakdown: Callable[[], Breakdown]
+    deliveries: tuple[Delivery, Delivery]
     firmwares: tuple[Firmware | None, Firmware | None]
 
     @property

@@ -1,23 +1,23 @@
 """Sizes as people type and read them."""
 
 import re
-from decimal import Decimal
 
 from binheft.model.errors import BinheftError
 
-_TYPED_SIZE = re.compile(
-    r"\+?\s*(?P<number>\d+(?:_\d+)*(?:\.\d*)?|\.\d+|[1-9]\d{0,2}(?:,\d{3})+)\s*"
-    r"(?:(?P<prefix>[kmgt])(?P<unit>ib|i|b)?|b|bytes?)?",
-    re.ASCII,
+_TYPED_SIZE = (
+    r"(?a)\+?\s*(?P<number>\d+(?:_\d+)*(?:\.\d*)?|\.\d+|[1-9]\d{0,2}(?:,\d{3})+)\s*"
+    r"(?:(?P<prefix>[kmgt])(?P<unit>ib|i|b)?|b|bytes?)?"
 )
 
 
 def parse_size(typed: str) -> int:
     """Bytes. `85k` and `85 KiB` are powers of 1024, `85 KB` of 1000, in any letter case."""
+    from decimal import Decimal
+
     text = " ".join(typed.lower().split())
     if re.fullmatch(r"0x[0-9a-f]+", text):
         return int(text, 16)
-    match = _TYPED_SIZE.fullmatch(text)
+    match = re.fullmatch(_TYPED_SIZE, text)
     prefix = match["prefix"] if match else None
     # `1,500 KB` is a thousand times larger in some countries than in others.
     if re.fullmatch(r"\d+,\d+ ?[kmgt].*", text):

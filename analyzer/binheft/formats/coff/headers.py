@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +11,7 @@ from binheft.formats.layout import Members
 from binheft.formats.tables import few_names, owners, padded_names
 from binheft.model.arrays import Bytes, Ints, Records, filled, gather, ints, offsets_of, spread
 from binheft.model.errors import MalformedError
+from binheft.model.frozen import frozen
 from binheft.model.names import Names, to_text
 from binheft.model.platforms import Architecture
 
@@ -68,7 +68,7 @@ def architecture(machine: int) -> Architecture:
     return Architecture(_ARCHITECTURES.get(machine, f"machine {machine:#x}" if machine else "any"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Headers:
     """One row a member. Offsets are into `data`."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from binheft.files import release
@@ -13,6 +11,7 @@ from binheft.formats.coff.symbols import SymbolTable
 from binheft.formats.machines.x86_encoding import immediate_length
 from binheft.formats.tables import inside, nearest, owners
 from binheft.model.arrays import NOWHERE, Ints, among, gather, ints, pick, spread
+from binheft.model.frozen import frozen
 from binheft.model.sections import Class, Sections
 
 _ARM64 = (ARM64, ARM64EC, ARM64X)
@@ -30,7 +29,7 @@ _ARM64_PAGE, _ARM64_ADR = 4, 5
 _ARM64_PAGE_OFFSETS = (6, 7)
 
 
-@dataclass(frozen=True)
+@frozen
 class Relocations:
     """Those of loaded sections."""
 

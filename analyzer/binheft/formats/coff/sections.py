@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from binheft.formats.coff import classes
 from binheft.formats.coff.headers import SECTION_HEADER, Headers
 from binheft.formats.layout import unloaded
 from binheft.model.arrays import NOWHERE, Bools, Ints, factorize, gather, ints
+from binheft.model.frozen import frozen
 from binheft.model.names import Names
 from binheft.model.sections import Class, SectionFlag, Sections
 
@@ -22,7 +21,7 @@ _RETAINED = (b".CRT$", b".ctors", b".dtors", b".rsrc")
 _CONSUMED = (b".gfids", b".giats", b".gljmp", b".gehcont", b".voltbl", b".retplne")
 
 
-@dataclass(frozen=True)
+@frozen
 class RelocationTables:
     """For each section, where its relocations are in the file."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from binheft.formats.elf.headers import Flavour, SectionHeaders, Type
 from binheft.formats.elf.relocations import read_relocations
 from binheft.formats.elf.symbols import SymbolTable
 from binheft.model.arrays import NOWHERE, Ints, among, containing, gather, ints, pick, spread
+from binheft.model.frozen import frozen
 from binheft.model.image import Claim, Image, Kind, References
 from binheft.model.sections import Class
 
@@ -18,7 +19,7 @@ _WORD = 8
 _LONGEST = 3 * _WORD
 
 
-@dataclass(frozen=True)
+@frozen
 class Descriptors:
     """The position of each, in order, and that of its code."""
 

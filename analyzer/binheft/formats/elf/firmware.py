@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,30 +19,26 @@ from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag, Symbols
 
 # In .ARM.attributes, Tag_CPU_arch and then Tag_CPU_arch_profile.
-_MICROCONTROLLER = re.compile(rb"\x06.\x07M", re.S)
+_MICROCONTROLLER = rb"(?s)\x06.\x07M"
 _BARE_TOOLCHAINS = (Machine.ARM, Machine.ARM64, Machine.RISCV, Machine.AVR, Machine.MSP430)
 _BANK_GAP = 1 << 16
 """Sections further apart than this are not taken to be in one memory."""
 
 _BLOCK_BITS = 24
 
-_RESERVED = re.compile(rb"heap|stack")
-_OPENS = re.compile(
-    rb"^_*s(heap|stack)|(heap|stack)_*(?:start|base|bottom|begin|mem)|(stack)_*limit"
-)
-_CLOSES = re.compile(rb"^_*e(heap|stack)|(heap|stack)_*(?:end|top)|(heap)_*limit|^_+(stack)$")
+_RESERVED = rb"heap|stack"
+_OPENS = rb"^_*s(heap|stack)|(heap|stack)_*(?:start|base|bottom|begin|mem)|(stack)_*limit"
+_CLOSES = rb"^_*e(heap|stack)|(heap|stack)_*(?:end|top)|(heap)_*limit|^_+(stack)$"
 _SMALLEST_RESERVATION = 16
-_TABLE_START = re.compile(rb"(?<=_)(?:start|begin)(?=_|$)")
-_WHOLE_SECTION = re.compile(
-    rb"(?:^|_)(?:text|[a-z]{0,2}data|[a-z]?bss|s?ram|rom|flash|image)(?:_|$)"
-)
+_TABLE_START = rb"(?<=_)(?:start|begin)(?=_|$)"
+_WHOLE_SECTION = rb"(?:^|_)(?:text|[a-z]{0,2}data|[a-z]?bss|s?ram|rom|flash|image)(?:_|$)"
 
 
 def is_microcontroller(data: Bytes, headers: SectionHeaders) -> bool:
     """Built for a Cortex-M, which runs only Thumb code."""
     rows = np.flatnonzero(headers.name.equals(b".ARM.attributes"))[:1]
     return any(
-        _MICROCONTROLLER.search(data[headers.offset[row] :][: headers.size[row]].tobytes())
+        re.search(_MICROCONTROLLER, data[headers.offset[row] :][: headers.size[row]].tobytes())
         for row in rows
     )
 
@@ -99,7 +94,7 @@ def _without_spare_flash(placements: list[Placement]) -> list[Placement]:
     sources = {source >> _BLOCK_BITS for source, _ in copied if source is not None}
     flash = sources - {to >> _BLOCK_BITS for source, to in copied if source is not None}
     return [
-        replace(p, in_ram=p.in_ram and p.address >> _BLOCK_BITS not in flash) for p in placements
+        p._replace(in_ram=p.in_ram and p.address >> _BLOCK_BITS not in flash) for p in placements
     ]
 
 
@@ -118,7 +113,7 @@ def _with_ram(placements: list[Placement], writable: list[bool]) -> tuple[Placem
     ram = [bank for bank in banks if any(placements[i].in_ram and writable[i] for i in bank)]
     variables = {index for bank in ram or banks for index in bank if writable[index]}
     return tuple(
-        replace(placed, in_ram=(placed.in_ram or index in variables) and index not in overlaid)
+        placed._replace(in_ram=(placed.in_ram or index in variables) and index not in overlaid)
         for index, placed in enumerate(placements)
     )
 
@@ -143,7 +138,9 @@ def gathered_tables(image: Image, marks: Ints) -> Ints:
     entries = entries[~among(image.class_at(entries), (Class.CODE, NOWHERE))]
     parts = []
     for name, start in places.items():
-        if (opening := _TABLE_START.search(name)) and not _WHOLE_SECTION.search(name.lower()):
+        if (opening := re.search(_TABLE_START, name)) and not re.search(
+            _WHOLE_SECTION, name.lower()
+        ):
             before, after = name[: opening.start()], name[opening.end() :]
             end = max(places.get(before + word + after, start) for word in (b"end", b"stop"))
             parts.append(entries[slice(*np.searchsorted(entries, (start, end)))])
@@ -162,14 +159,14 @@ def reservations(image: Image, marks: Ints) -> Symbols:
     for place, name in zip(
         marks[is_mark].tolist(), symbols.name.take(is_mark).tolist(), strict=True
     ):
-        if _RESERVED.search(name.lower()):
+        if re.search(_RESERVED, name.lower()):
             names_at.setdefault(place, []).append(name.lower())
     sized, cuts = (marks >= 0) & ~is_mark, ints(list(names_at))
     starts, ends = np.append(marks[sized], cuts), np.append((marks + symbols.size)[sized], cuts)
     position, size, section = uncovered(starts, ends, sections.start[rows], sections.end[rows])
     uses = [
         _uses(_OPENS, names_at.get(start, [])) | _uses(_CLOSES, names_at.get(start + length, []))
-        or set(_RESERVED.findall(sections.name.raw(row).lower()))
+        or set(re.findall(_RESERVED, sections.name.raw(row).lower()))
         for start, length, row in np.column_stack([position, size, rows[section]]).tolist()
     ]
     names = Names.of(b"[%b]" % b" and ".join(sorted(use)) for use in uses)
@@ -177,5 +174,5 @@ def reservations(image: Image, marks: Ints) -> Symbols:
     return found.take(np.array(list(map(bool, uses)), bool) & (size >= _SMALLEST_RESERVATION))
 
 
-def _uses(pattern: re.Pattern[bytes], names: list[bytes]) -> set[bytes]:
-    return {match[match.lastindex or 0] for name in names if (match := pattern.search(name))}
+def _uses(pattern: bytes, names: list[bytes]) -> set[bytes]:
+    return {match[match.lastindex or 0] for name in names if (match := re.search(pattern, name))}

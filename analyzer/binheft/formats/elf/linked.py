@@ -58,7 +58,7 @@ class _Dynamic:
     copies: Ints
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinkedElf(ElfImage):
     loading: Loading
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import takewhile
@@ -15,6 +14,7 @@ from binheft.formats.elf.headers import FileHeaders, Flavour, SectionHeaders, Ta
 from binheft.formats.layout import Segment, require
 from binheft.model.arrays import NOWHERE, Bytes, among, filled, gather, ints
 from binheft.model.errors import MalformedError
+from binheft.model.frozen import frozen
 from binheft.model.names import Names
 
 
@@ -84,7 +84,7 @@ def _signed(address: int) -> int:
     return (address + 2**63) % 2**64 - 2**63
 
 
-@dataclass
+@frozen
 class Loading:
     data: Bytes
     flavour: Flavour

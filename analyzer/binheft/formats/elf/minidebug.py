@@ -1,7 +1,5 @@
 """MiniDebugInfo: the symbols of a stripped file's functions, kept as an xz-compressed ELF file."""
 
-import lzma
-
 import numpy as np
 
 from binheft.formats import layout
@@ -46,6 +44,8 @@ def _symbols(image: Image, inner: Bytes) -> Symbols:
 
 
 def _unpacked(content: Bytes) -> Bytes:
+    import lzma
+
     unpacker = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=MOST_UNPACKED)
     try:
         inner = unpacker.decompress(content.tobytes(), MOST_UNPACKED + 1)

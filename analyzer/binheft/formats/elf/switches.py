@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 from binheft.model.arrays import Bytes
 
-_COMMAND = re.compile(rb"(?:GNU [CF]|/clang)[^\0]{1,60}? -[^\0]*")
-_LEVEL = re.compile(rb" (-O(?:[0-3sgz]|fast)?)(?= |$)")
+_COMMAND = rb"(?:GNU [CF]|/clang)[^\0]{1,60}? -[^\0]*"
+_LEVEL = rb" (-O(?:[0-3sgz]|fast)?)(?= |$)"
 _SEARCHED = 1 << 22
 
 
 def optimization_level(sections: Iterable[Bytes]) -> str:
     """The level that all the commands in these sections agree on, or empty."""
     commands = {
-        found for content in sections for found in _COMMAND.findall(content[:_SEARCHED].data)
+        found for content in sections for found in re.findall(_COMMAND, content[:_SEARCHED].data)
     }
-    levels = {(b"-O0", *_LEVEL.findall(command))[-1] for command in commands}
+    levels = {(b"-O0", *re.findall(_LEVEL, command))[-1] for command in commands}
     return levels.pop().decode() if len(levels) == 1 else ""

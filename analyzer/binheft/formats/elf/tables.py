@@ -46,7 +46,7 @@ _GRP_COMDAT = 1
 _MOST_RECORDS = 256
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class ElfImage(Image):
     flavour: Flavour
     headers: SectionHeaders

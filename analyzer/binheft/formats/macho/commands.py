@@ -102,7 +102,7 @@ def architecture(cpu: int, subtype: int) -> Architecture:
     return Architecture(_VARIANTS.get((cpu, subtype & 0xFFFFFF), plain))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Commands:
     """File offsets are as stored: from `start`."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from binheft.formats.coff.headers import SECTION_HEADER, Headers
 from binheft.formats.layout import require, whole
 from binheft.model.arrays import Bytes
 from binheft.model.errors import MalformedError
+from binheft.model.frozen import frozen
 
 _SIGNATURE_POINTER = 0x3C
 _RELOCATIONS_STRIPPED = 1
@@ -42,7 +42,7 @@ class Span(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
+@frozen
 class PeHeaders:
     coff: Headers
     base: int

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from binheft.formats.pe.headers import Directory, PeHeaders
 from binheft.model.arrays import NOWHERE, Bytes, Ints, Records, gather, ints, pick
+from binheft.model.frozen import frozen
 from binheft.model.image import Claim, Kind
 from binheft.model.names import Names
 from binheft.model.sections import Sections
 
 
-@dataclass(frozen=True)
+@frozen
 class Mapping:
     """Tables are cut to what the file holds: a packed program's point at bytes it unpacks later."""
 
