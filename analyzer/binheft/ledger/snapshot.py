@@ -25,7 +25,7 @@ from binheft.model.snapshot import Artifact, Binary, Interval, Inventory, Snapsh
 
 # The other fields of each are plain records.
 _OF_ARTIFACT = ("binaries", "memory")
-_OF_INVENTORY = ("exports", "imports", "initializers", "strings", "fragments", "marks")
+_OF_INVENTORY = ("exports", "imports", "initializers", "strings", "fragments", "marks", "pieces")
 
 
 def write_snapshot(snapshot: Snapshot, path: Path) -> int:
@@ -112,11 +112,13 @@ def _write_inventory(inventory: Inventory, columns: ColumnWriter) -> Json:
         "initializers": None if initializers is None else columns.names(initializers),
         "strings": _write_strings(inventory.strings, columns),
         "fragments": _write_strings(inventory.fragments, columns),
+        "pieces": inventory.pieces and _write_strings(inventory.pieces, columns),
     }
 
 
 def _read_inventory(record: Json, columns: ColumnReader) -> Inventory:
     initializers, marks = optional(record, "initializers", dict), optional(record, "marks", dict)
+    pieces = optional(record, "pieces", dict)
     return Inventory(
         exports=columns.names(field(record, "exports", dict)),
         imports=columns.names(field(record, "imports", dict)),
@@ -124,6 +126,7 @@ def _read_inventory(record: Json, columns: ColumnReader) -> Inventory:
         strings=_read_strings(field(record, "strings", dict), columns),
         fragments=_read_strings(field(record, "fragments", dict), columns),
         marks=Names.of() if marks is None else columns.names(marks),
+        pieces=None if pieces is None else _read_strings(pieces, columns),
         **read_fields(Inventory, record, besides=_OF_INVENTORY),
     )
 
@@ -147,7 +150,8 @@ def _read_strings(record: Json, columns: ColumnReader) -> Strings:
         text,
         columns.integers(field(record, "size", dict), len(text)),
         section.names.take(section.codes),
-        owner.names.take(owner.codes),
+        # Older snapshots have our own labels here, in brackets.
+        owner.names.only(~owner.names.startswith(b"[")).take(owner.codes),
         columns.integers(field(record, "doc", dict), len(text), below=2).astype(bool),
     )
 

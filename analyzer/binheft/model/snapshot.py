@@ -16,6 +16,7 @@ class Strings:
     size: Ints
     section: Names
     owner: Names
+    """The symbol that holds or uses each; empty where none does."""
     is_doc: Bools
 
 
@@ -33,6 +34,11 @@ class Inventory:
     """Text in data that is no terminated literal, such as Rust's strings."""
     marks: Names = field(default_factory=Names.of)
     """Defined symbols that own no bytes: absolute ones, and labels inside another."""
+    pieces: Strings | None = None
+    """Text that instructions hold or load a few letters at a time, in the order of the code.
+    None in a snapshot from before that was looked for."""
+    nameless_constant: str = ""
+    """A function that uses a constant whose name may have been stripped before the link."""
     stripped: bool = False
     """Only in version 1, whose ledgers do not say what they lack."""
     thorough: bool = True
