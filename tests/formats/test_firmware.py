@@ -85,7 +85,7 @@ def test_size_opens_with_flash_and_ram_and_the_maps_regions(tmp_path):
     spare = ".settings 0x800f000 (NOLOAD) : { . += 512; } >FLASH"
     path, used = _linked(tmp_path, f"{CORTEX_M} -g", f"{LAYOUTS['plain']} {spare}")
     result, sizes = binheft_json("size", path, "--map", tmp_path / "a.map"), _sizes(path)
-    assert result["regions"] == [vars(use) for use in _use(used)]
+    assert result["regions"] == [use._asdict() for use in _use(used)]
     # .init_array and .settings are marked writable, but are in flash.
     stored = sum(sizes[name] for name in (".text", ".rodata", ".init_array", ".data"))
     assert result["totals"]["flash"] == stored
