@@ -53,8 +53,6 @@ def status(*words):
 @pytest.mark.parametrize("source", [STATIC_FUNCTION, STATIC_DATA], ids=["code", "data"])
 @pytest.mark.parametrize("way", WAYS_TO_LOSE_NAMES)
 def test_a_symbol_whose_name_is_lost_does_not_pass(way, source):
-    if (way, source) == ("linked member", STATIC_DATA):
-        source = STATIC_DATA.replace("const ", "")
     build(WAYS_TO_LOSE_NAMES[way], a_c=source, b_c="static int own; int *b(void) { return &own; }")
     flags = ["--map=out.map"] * (way == "map")
     assert cli("snapshot", "out", *flags, "--output=out.binheft").status == 0
@@ -84,6 +82,44 @@ def test_with_every_name_an_absent_symbol_passes(commands):
     assert cli("gate", "out", "--forbid=symbol=absent")[::2] == (0, "")
 
 
+TABLE = "static const char secret[48] = {1, 0, 200};\nint api(int x) { return secret[x]; }"
+WITH_A_STATIC = "static const char mine[9] = {1, 0, 7};\nint b(int x) { return mine[x]; }"
+SWITCH = "".join(f"case {case}: return {case**3 % 1013};" for case in range(30))
+
+
+@pytest.mark.parametrize(
+    ("compiler", "strip", "linker"),
+    [
+        ("gcc", "strip -x", ""),
+        ("gcc -g", "strip --strip-unneeded", ""),
+        ("clang-19", "llvm-strip-19 -x", "-fuse-ld=lld"),
+        ("x86_64-w64-mingw32-gcc -g", "x86_64-w64-mingw32-strip -x", ""),
+        # As Apple's strip leaves a name that a relocation needs.
+        (
+            "clang-19 -g --target=arm64-apple-macos11",
+            "$CC -g0 -O2 -c a.c; llvm-objcopy-19 --redefine-sym _secret=l001",
+            "-fuse-ld=lld -nostdlib",
+        ),
+    ],
+)
+def test_a_constant_that_was_stripped_before_the_link_does_not_pass(compiler, strip, linker):
+    link = f"{compiler} {linker} -shared b.o a.o -o out.dll"
+    build(f"{compiler} -O2 -fPIC -c a.c b.c; {link}", a_c=TABLE, b_c=WITH_A_STATIC)
+    assert [status("out.dll", f"--forbid=symbol={own}") for own in ("secret", "absent")] == [1, 0]
+    build(f"CC='{compiler}'; {strip} a.o; {link}")
+    cli("snapshot", "out.dll", "--output=out.binheft")
+    for file in ("out.dll", "out.binheft"):
+        assert "without a name, used by api" in unknown(file, "--forbid=symbol=secret")
+
+
+@pytest.mark.parametrize(("flags", "default"), [("-g", "0"), ("", "own++")])
+def test_a_table_that_the_compiler_left_nameless_passes_if_its_object_kept_names(flags, default):
+    source = f"static int own; int api(int x) {{ switch (x) {{ {SWITCH} }} return {default}; }}"
+    build(f"clang-19 -O2 {flags} -shared -fPIC a.c b.c -o out", a_c=source, b_c="void b(void) {}")
+    assert "switch.table" in run("clang-19", "-O2", "-S", "a.c", "-o", "-")
+    assert status("out", "--forbid=symbol=secret") == 0
+
+
 def test_a_namespace_is_unknown_where_its_local_part_has_no_name():
     source = f"namespace lib {{ {STATIC_FUNCTION} }}"
     build("g++ -shared -fPIC a.cpp -o out; strip -x out", a_cpp=source)
@@ -110,6 +146,35 @@ def test_a_string_is_found_wherever_the_linker_put_it(commands):
     for file in ("out", "out.binheft"):
         for text, expected in {"INTERNAL": 1, "größer": 1, "EXTERNAL": 0}.items():
             assert status(file, f"--forbid=string={text}") == expected, (file, text)
+
+
+@pytest.mark.parametrize(
+    "compiler",
+    [
+        "gcc -shared -fPIC -s",
+        "gcc -mavx2 -c",
+        "gcc -m32 -c",
+        "x86_64-w64-mingw32-gcc -c",
+        *(f"clang-19 --target={target} -c" for target in ("arm64-apple-macos11", "thumbv7em")),
+        *(f"clang-19 --target={target} -c" for target in ("armv7a-none-eabi", "riscv32", "wasm32")),
+    ],
+)
+def test_a_string_that_instructions_build_is_found(compiler):
+    texts = ("Kq7z", "Hj5tyu", "INTERNAL", "größer als", "Qa2wsx/edc/rfv", "Yt6rewqasdfghjklzxc")
+    source = "void use(char *);" + "".join(
+        f'void copy{n}(void) {{ char text[] = "A{text}"; use(text); }}'
+        f'int is{n}(char *p) {{ return !__builtin_memcmp(p, "{text}B", sizeof "{text}"); }}'
+        for n, text in enumerate(texts)
+    )
+    build(f"{compiler} -O2 a.c -o out", a_c=source)
+    held = [*(f"A{text}" for text in texts), *(f"{text}B" for text in texts), "Qa2w*/rfv"]
+    assert any(text.encode() not in Path("out").read_bytes() for text in held[:-1])
+    absent = [f"A{text}B" for text in texts]
+    cli("snapshot", "out", "--output=out.binheft")
+    for file in ("out", "out.binheft"):
+        checks = report("gate", file, *(f"--forbid=string={own}" for own in (*held, *absent)))
+        found = [own["status"] for own in checks["forbidden"]]
+        assert found == ["fail"] * len(held) + ["pass"] * len(absent)
 
 
 def test_a_string_is_found_in_a_windows_resource():

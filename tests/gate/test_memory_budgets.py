@@ -117,6 +117,43 @@ def test_a_heap_that_was_not_seen_is_not_a_pass(flags, metric):
     assert binheft("gate").returncode in (1, 2)
 
 
+BY_ITS_OWN_NAME = """
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#define MAPPED mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+__attribute__((noinline)) static void *TAKE(size_t size) { return FROM; }
+int main(void) { memset(TAKE(4 << 20), 1, 100); }
+"""
+
+
+def heap_budget(metric, limit, *flags):
+    Path("app.c").write_text(BY_ITS_OWN_NAME)
+    run("gcc", "app.c", *flags, "-o", "app")
+    rule = f'command = "./app"\nmetric = "{metric}"\nmax = "{limit}"'
+    configure(f"[gate]\nruns = 1\n[[budget]]\n{rule}")
+
+
+@pytest.mark.parametrize(
+    ("metric", "flags"),
+    [
+        ("heap_peak", "-s -DFROM=MAPPED"),
+        ("allocations", "-s -DFROM=MAPPED"),
+        ("heap_final", "-s -DFROM=sbrk(size)"),
+        ("heap_peak", "-DFROM=MAPPED -DTAKE=arena_get"),
+    ],
+)
+def test_memory_that_an_allocator_of_its_own_may_hand_out_is_not_a_pass(metric, flags):
+    heap_budget(metric, "1000000", *flags.split())
+    assert "maps memory (4.00 MiB in all)" in unknown()
+
+
+@pytest.mark.parametrize(("limit", "flags"), [("1M", "-DTAKE=frame_buffer"), ("5M", "-s")])
+def test_a_mapping_that_is_no_heap_or_fits_the_budget_passes(limit, flags):
+    heap_budget("heap_peak", limit, "-DFROM=MAPPED", flags)
+    assert gate()[0]["status"] == "pass"
+
+
 def test_a_peak_that_was_only_sampled_is_not_a_pass(monkeypatch):
     def sampled(subjects, options, progress):
         metrics = {"peak_rss": Metric(MIB, MIB, MIB, (MIB,))}

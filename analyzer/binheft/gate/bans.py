@@ -10,18 +10,18 @@ import numpy as np
 from binheft.causes.files import source_name
 from binheft.gate.amounts import parse_bytes
 from binheft.gate.evidence import require_evidence
-from binheft.gate.inventory import owner_text
+from binheft.gate.pieces import spelling
 from binheft.gate.targets import Target
 from binheft.gate.text_runs import SHORTEST_RUN
 from binheft.ledger.demangle import display_name
 from binheft.ledger.qualified import outline
-from binheft.model.arrays import sum_by
+from binheft.model.arrays import ints, sum_by
 from binheft.model.errors import BinheftError
 from binheft.model.gate import Ban, BanCheck, Match
 from binheft.model.ledger import Ledger
 from binheft.model.names import Names, to_text
 from binheft.model.platforms import Architecture, Format
-from binheft.model.snapshot import Inventory
+from binheft.model.snapshot import Inventory, Strings
 from binheft.model.units import format_size
 
 _SHOWN = 10
@@ -47,9 +47,13 @@ def check_ban(ban: Ban, target: Target) -> BanCheck:
     return BanCheck(target.name, ban, len(matches), tuple(matches[:_SHOWN]))
 
 
+def _is_short(ban: Ban) -> bool:
+    return len(ban.name.replace("*", "")) < SHORTEST_RUN
+
+
 def _blind_spot(ban: Ban, binary: Target) -> str | None:
     """Why this very pattern could have been missed."""
-    if ban.kind == "string" and len(ban.name.replace("*", "")) < SHORTEST_RUN:
+    if ban.kind == "string" and _is_short(ban):
         return (
             f"'{ban.name}' is too short to tell from other data; a forbidden string needs "
             f"{SHORTEST_RUN} characters"
@@ -96,7 +100,9 @@ def _misaligned(least: int, target: Target) -> list[Match]:
 
 def _matches(ban: Ban, binary: Target) -> list[Match]:
     if ban.kind == "string":
-        return [match for own in binary.inventories for match in _texts(ban.name, own)]
+        whole = [match for own in binary.inventories for match in _texts(ban.name, own)]
+        pieces = (own.pieces for own in binary.inventories if own.pieces and not _is_short(ban))
+        return whole or [match for own in pieces for match in _spelled(ban.name, own)]
     linked = [own.exports if ban.kind == "export" else own.imports for own in binary.inventories]
     names = [name for own in linked for _, name in _named(ban.name, own)]
     if ban.kind == "import" or (ban.kind == "export" and not names):
@@ -127,7 +133,13 @@ def _texts(wanted: str, inventory: Inventory) -> Iterator[Match]:
             start = 0 if anchor in text[:_LONGEST_WHOLE] else text.find(anchor)
             shown = text[start : start + _LONGEST_WHOLE]
             shown = "..." * (start > 0) + shown + "..." * (start + len(shown) < len(text))
-            yield Match(shown, owner_text(strings.owner.raw(row)), int(strings.size[row]))
+            yield Match(shown, display_name(strings.owner.raw(row)), int(strings.size[row]))
+
+
+def _spelled(wanted: str, pieces: Strings) -> Iterator[Match]:
+    for rows in spelling(wanted, pieces):
+        shown = " + ".join(pieces.text.take(ints(rows)).texts())
+        yield Match(f"{shown}, held in instructions", display_name(pieces.owner.raw(rows[0])), None)
 
 
 def _defined(pattern: str, ledger: Ledger) -> Iterator[Match]:

@@ -1,5 +1,6 @@
 """Holding a build against its rules."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -159,6 +160,11 @@ class Gate:
                 yield check_ban(ban, target)
             except BinheftError as error:
                 yield Unknown(target.name, ban, str(error))
+            if ban.kind == "string" and any(own.pieces is None for own in target.inventories):
+                self.notes.append(
+                    f"The snapshot of {target.name} is too old to show text that instructions "
+                    "build; make it again with 'binheft snapshot'."
+                )
             if ban.kind == "import" and not any(own.imports for own in target.inventories):
                 self.notes.append(
                     f"{target.name} imports nothing at all. To find what is linked in "
@@ -240,9 +246,11 @@ class Gate:
         for target in targets if not now.high else ():
             require_absence(target, budget.metric)
         check = judged(budget, name, now, before, self._capacity(budget, targets))
-        if not check.broken and (reason := self.runner.doubt(subjects[0], budget.metric)):
-            raise BinheftError(f"{budget.metric} of {name} may be higher than was seen: {reason}")
-        if not check.broken and any(replace(check, broken=key).excess > 0 for key in check.limits):
+        rooms = {key: -replace(check, broken=key).excess for key in check.limits}
+        room = min((own for key, own in rooms.items() if key.startswith("max")), default=math.inf)
+        if check.status != "fail" and (why := self.runner.doubt(subjects[0], check.metric, room)):
+            raise BinheftError(f"{budget.metric} of {name} may be higher than was seen: {why}")
+        if not check.broken and min(rooms.values(), default=0) < 0:
             self.notes.append(f"{budget.metric} of {name} is past a limit by less than the noise.")
         return Measured(budget, check, subjects, earlier)
 

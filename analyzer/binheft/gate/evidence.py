@@ -37,6 +37,15 @@ def _data_apart(binary: Target) -> str | None:
     return None
 
 
+def _named_constants(binary: Target) -> str | None:
+    if user := max((own.nameless_constant for own in binary.inventories), default=""):
+        return (
+            f"has a constant without a name, used by {user}, as when an object is stripped before "
+            "the link; build that object with -g, and strip nothing until it is linked"
+        )
+    return None
+
+
 def _plain_gpu_code(binary: Target) -> str | None:
     if any(code.unpacked > code.stored for code in binary.ledger.delivery.gpu):
         return "has compressed GPU code, which hides its text; build it with --no-compress"
@@ -76,7 +85,7 @@ NEEDS: dict[str, tuple[Evidence, ...]] = {
     "exported_symbols": _CONTENTS,
     "static_initializers": (*_CONTENTS, _initializers),
     "doc_strings": (*_CONTENTS, _SECTIONS),
-    "symbol": (*_CONTENTS, _NAMES, _LOCAL_NAMES),
+    "symbol": (*_CONTENTS, _NAMES, _LOCAL_NAMES, _named_constants),
     **dict.fromkeys(("import", "export"), _CONTENTS),
     "string": (*_CONTENTS, _plain_gpu_code),
     "alignment_below": (),

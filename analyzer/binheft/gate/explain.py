@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from binheft.causes.files import source_of
 from binheft.causes.find import find_causes
 from binheft.gate.figures import both_sides, one_side, page_size, regions_of
-from binheft.gate.inventory import owner_text
 from binheft.gate.running import Runnable, Runner
 from binheft.gate.savings import Adviser
 from binheft.gate.targets import Target
@@ -90,7 +89,7 @@ def _doc_strings(targets: Sequence[Target], old: Sequence[Target]) -> Causes:
             for text, size in zip(texts, strings.size[strings.is_doc].tolist(), strict=True):
                 sizes[text] += sign * size
     rows = [
-        Cause(CauseKind.SYMBOL, to_text(text), size, owner_text(owners[text]))
+        Cause(CauseKind.SYMBOL, to_text(text), size, display_name(owners[text]))
         for text, size in sizes.most_common()
         if size
     ]

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from binheft.gate.constants import user_of_nameless_constant
+from binheft.gate.pieces import text_pieces
 from binheft.gate.text_runs import narrow_runs, wide_runs
 from binheft.insights.literals import string_table
 from binheft.ledger.analysis import Analysis
-from binheft.ledger.demangle import display_name
 from binheft.model.arrays import (
     Bools,
     Ints,
@@ -21,7 +22,6 @@ from binheft.model.arrays import (
     spread,
 )
 from binheft.model.image import Kind, Ranges
-from binheft.model.ledger import Labels
 from binheft.model.names import Names
 from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class, SectionFlag
@@ -42,12 +42,9 @@ def inventory_of(analysis: Analysis, with_strings: bool) -> Inventory:
         strings=strings,
         fragments=fragments,
         marks=_each_once(_marks(analysis)),
+        pieces=_placed(analysis, *text_pieces(analysis)) if with_strings else None,
+        nameless_constant=user_of_nameless_constant(analysis),
     )
-
-
-def owner_text(owner: bytes) -> str:
-    """Of a string. A snapshot keeps only its name, in brackets where that is our own label."""
-    return "" if owner.startswith(b"[") else display_name(owner)
 
 
 def _imports(analysis: Analysis) -> Names:
@@ -89,10 +86,9 @@ def _initializers(analysis: Analysis) -> Names | None:
 
 def _text(analysis: Analysis) -> tuple[Strings, Strings]:
     """The literals, and the other text."""
-    image, ranges, table = analysis.image, analysis.attribution, string_table(analysis)
-    literals = Strings(
-        table.text.packed(), table.size, _names(table.section), _names(table.owner), table.doc
-    )
+    image, table = analysis.image, string_table(analysis)
+    literals = _placed(analysis, table.position, table.text.packed())
+    literals = replace(literals, size=table.size, is_doc=table.doc)
 
     def outside_literals(runs: Ranges) -> Ranges:
         ends = table.position + table.size
@@ -109,15 +105,15 @@ def _text(analysis: Analysis) -> tuple[Strings, Strings]:
         Names(image.data, image.sections.offset_of(narrow.position), narrow.size).packed(),
         Names(narrowed, offsets_of(letters), letters),
     ]
-    position = joined([narrow.position, wide.position])
-    row = containing(ranges.position, ranges.position + ranges.size, position)
-    return literals, Strings(
-        Names.concat(texts),
-        joined([narrow.size, wide.size]),
-        _names(Labels(image.sections.index_of(position), image.sections.label)),
-        _names(analysis.ledger.labels["symbol"].take(row)),
-        np.zeros(len(position), bool),
-    )
+    fragments = _placed(analysis, joined([narrow.position, wide.position]), Names.concat(texts))
+    return literals, replace(fragments, size=joined([narrow.size, wide.size]))
+
+
+def _placed(analysis: Analysis, position: Ints, text: Names) -> Strings:
+    sections, symbols = analysis.image.sections, analysis.ledger.labels["symbol"]
+    section = sections.label.take(sections.index_of(position))
+    owner = symbols.names.only(symbols.named).take(symbols.codes[analysis.attribution.at(position)])
+    return Strings(text, text.lengths, section, owner, np.zeros(len(position), bool))
 
 
 def _may_hold_text(analysis: Analysis) -> Ranges:
@@ -153,10 +149,6 @@ def _within_functions(analysis: Analysis, start: Ints, end: Ints) -> Bools:
     reach = np.maximum.accumulate((position + joined([symbols.size[sized], unwound.size]))[order])
     within: Bools = end <= pick(reach, ints(np.searchsorted(position[order], start, "right")) - 1)
     return within
-
-
-def _names(labels: Labels) -> Names:
-    return labels.names.take(labels.codes)
 
 
 def _each_once(names: Names) -> Names:

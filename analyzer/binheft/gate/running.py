@@ -14,6 +14,8 @@ from binheft.model.snapshot import Interval
 
 Runnable = Target | tuple[str, ...]
 """A library, or the words of a command."""
+_HEAP_LEVELS, _HEAP_TOTALS = ("heap_peak", "heap_final"), ("allocations", "allocated")
+_SMALL_ARENA, _LARGE_ARENA = 64 << 10, 1 << 20
 
 
 def name_of(runnable: Runnable) -> str:
@@ -62,17 +64,26 @@ class Runner:
             if metric in RUN_METRICS
         }
 
-    def doubt(self, runnable: Runnable, metric: str) -> str | None:
-        """Why a figure that was measured here is only a lower bound."""
-        measured = self._measured.get(runnable)
-        return measured.lower_bounds.get(metric) if measured else None
+    def doubt(self, runnable: Runnable, metric: str, room: float) -> str | None:
+        """Why a figure that was measured here may be higher by more than `room`."""
+        if (measured := self._measured.get(runnable)) is None:
+            return None
+        if unseen := measured.unseen_heap:
+            if metric in _HEAP_TOTALS:
+                # Any number of blocks may have passed through it, so only a small one is let by.
+                room = (
+                    min(_LARGE_ARENA, max(_SMALL_ARENA, measured.metrics["heap_peak"].median)) - 1
+                )
+            if metric in (*_HEAP_LEVELS, *_HEAP_TOTALS) and unseen.size > room:
+                return f"{unseen}; budget 'peak_rss' or, if it is stripped, run it before stripping"
+        return measured.lower_bounds.get(metric)
 
     def largest(self, runnable: Runnable, metric: str) -> list[Match]:
         """The callers or symbols that hold most of a metric, if it was measured here."""
         if runnable not in self._measured:
             return []
         measured, sizes = self._measured[runnable], Counter[tuple[str, str]]()
-        if metric in ("heap_peak", "heap_final"):
+        if metric in _HEAP_LEVELS:
             for holder in (own for own in measured.holders if own.kind is HolderKind.HEAP):
                 held = holder.peak if metric == "heap_peak" else holder.final
                 sizes[holder.name, holder.module] += held

@@ -19,7 +19,7 @@ from binheft.model.image import Image, Ranges
 
 SHORTEST_RUN = 4
 _CHUNK = 1 << 22
-_PRINTABLE = among(np.arange(256), [*b"\t\n\r", *range(0x20, 0x7F)])
+PRINTABLE = among(np.arange(256), [*b"\t\n\r", *range(0x20, 0x7F)])
 _NEVER_TEXT = 0xFF
 _LONGEST_LETTER = 4
 # For each length of a letter in UTF-8, the first bytes that it can have.
@@ -37,7 +37,7 @@ def wide_runs(image: Image, searched: Ranges) -> Ranges:
 
 
 def _is_utf8(data: Bytes) -> Bools:
-    is_text: Bools = _PRINTABLE[data]
+    is_text: Bools = PRINTABLE[data]
     leads = np.flatnonzero(data >= _UTF8_LEADS[2][0])
     for length, (lowest, highest) in _UTF8_LEADS.items():
         leads = leads[leads + length <= len(data)]
@@ -48,7 +48,7 @@ def _is_utf8(data: Bytes) -> Bools:
 
 
 def _is_utf16(data: Bytes) -> Bools:
-    starts_letter = _PRINTABLE[data[:-1]] & (data[1:] == 0)
+    starts_letter = PRINTABLE[data[:-1]] & (data[1:] == 0)
     is_text: Bools = np.append(starts_letter, False) | np.append(False, starts_letter)
     return is_text
 

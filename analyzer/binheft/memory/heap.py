@@ -26,6 +26,7 @@ from binheft.model.memory import (
     Metric,
     PrivateAccount,
     PrivateRow,
+    UnseenHeap,
 )
 
 _RUNS = 3
@@ -42,6 +43,7 @@ class HeapCounts:
     callers: tuple[CallerRow, ...]
     holders: tuple[Holder, ...]
     account: PrivateAccount | None
+    unseen: UnseenHeap | None
     notes: list[str]
 
 
@@ -71,7 +73,10 @@ def count_heap(launch: Launch, runs: int, modules: Modules, scratch: Path) -> He
     names = Holders(modules, job.program if job.pauses and not launch.in_python else "")
     holders = names.holders(run, peak_run, checkpoint)
     callers = names.callers(typical("allocated").reports)
-    return HeapCounts(metrics, callers, holders, _account(checkpoint, holders, modules), notes)
+    if unseen := names.unseen(run.reports):
+        notes.append(f"The heap may be larger: {unseen}.")
+    account = _account(checkpoint, holders, modules)
+    return HeapCounts(metrics, callers, holders, account, unseen, notes)
 
 
 def _probed(launch: Launch, job: Job, scratch: Path) -> Run:

@@ -25,7 +25,7 @@ _ALLOCATORS = {
     b"runtime.mallocgc": "Go's allocator",
 }
 # CPython carries mimalloc, but uses it only when asked.
-_PYTHON = b"PyObject_Malloc"
+PYTHON_ALLOCATOR = b"PyObject_Malloc"
 
 
 def check_run(run: Run, traced: bool) -> None:
@@ -92,7 +92,7 @@ def check_allocators(reports: list[Report], modules: Modules) -> None:
                     f"{name} has a malloc of its own, so its heap cannot be counted{_INSTEAD}"
                 )
             # A library that also defines malloc is the allocator itself.
-            own = set() if defined & {b"malloc", _PYTHON} else defined
+            own = set() if defined & {b"malloc", PYTHON_ALLOCATOR} else defined
             if used := sorted((own | (wanted & offered)) & _ALLOCATORS.keys()):
                 raise UnavailableError(
                     f"{name} calls {_ALLOCATORS[used[0]]} directly, and not through malloc, so "
@@ -105,6 +105,6 @@ def _allocator_symbols(path: str, modules: Modules) -> tuple[set[bytes], set[byt
     if (module := modules.get(path)) is None:
         return set(), set()
     symbols = module.image.symbols
-    symbols = symbols.take(symbols.name.equals(b"malloc", _PYTHON, *_ALLOCATORS))
+    symbols = symbols.take(symbols.name.equals(b"malloc", PYTHON_ALLOCATOR, *_ALLOCATORS))
     imported = symbols.has(SymbolFlag.UNDEFINED)
     return set(symbols.name.take(~imported).tolist()), set(symbols.name.take(imported).tolist())

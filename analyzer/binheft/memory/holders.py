@@ -11,7 +11,7 @@ from binheft.memory.probe import SITE_COUNTS, SITE_FIELDS, Report
 from binheft.memory.runs import HeapReading, Run
 from binheft.memory.stacks import Stacks
 from binheft.model.arrays import Records, sum_by
-from binheft.model.memory import CallerRow, Holder, HolderKind
+from binheft.model.memory import CallerRow, Holder, HolderKind, UnseenHeap
 
 HolderKey = tuple[tuple[str, ...], str, HolderKind, str]
 """A stack, its module, the kind of memory, and the initialiser's source file."""
@@ -55,6 +55,17 @@ class Holders:
                 sums[functions[code].name, functions[code].module] += counts[code]
         rows = [CallerRow(*key, *counts.tolist()) for key, counts in sums.items()]
         return tuple(sorted(rows, key=lambda row: (-row.weight, row.name, row.module)))
+
+    def unseen(self, reports: Sequence[Report]) -> UnseenHeap | None:
+        """The most that one process mapped for what may be allocators of its own."""
+        found = []
+        for report in reports:
+            sites, sizes = sites_of(report), Counter[str]()
+            for site in sites[sites["mapped"] > 0]:
+                if function := self._stacks_of(report).allocator_of(site["frame"]):
+                    sizes[f"{function.name} in {function.module}"] += int(site["mapped"])
+            found += [UnseenHeap(sizes.total(), name) for name, _ in sizes.most_common(1)]
+        return max(found, default=None)
 
     def holders(self, run: Run, peak_run: Run, checkpoint: Run) -> tuple[Holder, ...]:
         """`peak_run` was read at its largest, and `checkpoint` is that one or `run`."""

@@ -184,6 +184,7 @@ class _Tally:
                     callers=heap.callers,
                     holders=heap.holders,
                     account=heap.account,
+                    unseen_heap=heap.unseen,
                 )
                 notes += heap.notes
             except UnavailableError as error:

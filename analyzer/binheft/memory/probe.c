@@ -41,6 +41,7 @@ static struct {
     void *(*mmap)(void *, size_t, int, int, int, off_t);
     void *(*mremap)(void *, size_t, size_t, int, ...);
     int (*munmap)(void *, size_t);
+    void *(*sbrk)(intptr_t);
     int (*dlclose)(void *);
     int (*raise)(int);
     int (*pthread_create)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
@@ -88,7 +89,7 @@ static void find_next(void) {
     FIND(memset), FIND(memmove), FIND(mmap), FIND(mremap), FIND(munmap), FIND(free);
     FIND(realloc), FIND(calloc), FIND(malloc), FIND(memalign), FIND(aligned_alloc);
     FIND(posix_memalign), FIND(valloc), FIND(pvalloc), FIND(dlclose), FIND(raise);
-    FIND(pthread_create);
+    FIND(pthread_create), FIND(sbrk);
     find_operators();
 }
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 FOLDER_VARIABLE, WAIT_VARIABLE = "BINHEFT_PROBE", "BINHEFT_PROBE_WAITS"
 SITE_COUNTS = ("allocations", "allocated", "zeroed", "copied")
 SITE_FIELDS = [
-    *((name, "i8") for name in (*SITE_COUNTS, "live", "at_peak", "peak", "key")),
+    *((name, "i8") for name in (*SITE_COUNTS, "live", "mapped", "at_peak", "peak", "key")),
     *((name, "i4") for name in ("frame", "next")),
 ]
 FRAME_FIELDS = [
@@ -21,7 +21,7 @@ REGION = struct.Struct("=QQII")
 """Start, end, site, and a RegionKind."""
 
 _HEADER = struct.Struct("=9Q4096s")
-_SITE_SIZE, _FRAME_SIZE, _MAX_SITES = 72, 24, 1 << 20
+_SITE_SIZE, _FRAME_SIZE, _MAX_SITES = 80, 24, 1 << 20
 _PROCESS_DIGITS = 8
 
 

@@ -1,26 +1,36 @@
 /* Part of probe.c: anonymous memory that the program maps, and the stacks of its threads. */
 
-static void add_mapping(struct stack *stack, uintptr_t start, size_t size, int anonymous) {
+static void add_mapping(struct stack *stack, uintptr_t start, size_t size, int flags) {
     cut_regions(start, start + size);
     /* What the allocator maps is counted as it hands it out. */
-    if (anonymous && find_code(stack->frames[0]) != code_at((uintptr_t)next.malloc)) {
+    if (flags & MAP_ANONYMOUS && find_code(stack->frames[0]) != code_at((uintptr_t)next.malloc)) {
+        uint32_t site = site_of(stack);
         state->report->flags |= MAPPED;
-        add_region((struct region){start, start + size, site_of(stack), MAPPING});
+        state->report->sites[site].mapped += flags & MAP_STACK ? 0 : size;
+        add_region((struct region){start, start + size, site, MAPPING});
     }
 }
 
-static void *count_mapping(void *start, size_t size, int anonymous, uintptr_t caller) {
+static void *count_mapping(void *start, size_t size, int flags, uintptr_t caller) {
     struct stack stack;
     if (start != MAP_FAILED)
-        THEN_LOCKED(take_stack(&stack, caller, anonymous ? MAX_DEPTH : 1),
-                    add_mapping(&stack, (uintptr_t)start, whole_pages(size), anonymous));
+        THEN_LOCKED(take_stack(&stack, caller, flags & MAP_ANONYMOUS ? MAX_DEPTH : 1),
+                    add_mapping(&stack, (uintptr_t)start, size, flags));
     return start;
 }
 
 EXPORT void *mmap(void *wanted, size_t size, int access, int flags, int file, off_t offset) {
     prepare();
     void *start = next.mmap(wanted, size, access, flags, file, offset);
-    return count_mapping(start, size, flags & MAP_ANONYMOUS, CALLER);
+    return count_mapping(start, whole_pages(size), flags, CALLER);
+}
+
+EXPORT void *sbrk(intptr_t size) {
+    prepare();
+    char *start = next.sbrk(size);
+    if (size < 0 && start != MAP_FAILED)
+        LOCKED(cut_regions((uintptr_t)(start + size), (uintptr_t)start));
+    return size > 0 ? count_mapping(start, (size_t)size, MAP_ANONYMOUS, CALLER) : start;
 }
 
 #if defined __GLIBC__ && defined __LP64__
@@ -49,7 +59,7 @@ EXPORT void *mremap(void *old, size_t old_size, size_t size, int flags, ...) {
     /* A failure is repeated, for its errno. */
     if (start == MAP_FAILED)
         return next.mremap(old, old_size, size, flags, wanted);
-    return count_mapping(start, size, known, CALLER);
+    return count_mapping(start, whole_pages(size), known ? MAP_ANONYMOUS : 0, CALLER);
 }
 
 static void add_thread(struct stack *stack, uintptr_t end, size_t size) {

@@ -18,6 +18,7 @@ struct frame {
 
 struct site {
     uint64_t allocations, allocated, zeroed, copied, live;
+    uint64_t mapped; /* All the anonymous memory that it has asked for, but for stacks. */
     /* What was live at the peak numbered `peak`. If there has been a later one, it was `live`. */
     uint64_t at_peak, peak;
     uint64_t key;

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from binheft.ledger.demangle import display_name
+from binheft.memory.heap_checks import PYTHON_ALLOCATOR
 from binheft.memory.modules import Module, Modules
 from binheft.memory.probe import FRAME_FIELDS, Report
 from binheft.memory.procfs import ANONYMOUS, mappings_of
 from binheft.model.arrays import Ints, among, containing, distinct, factorize, ints
+from binheft.model.ledger import Lack
 from binheft.model.owners import Role
 
 _RUNTIME = re.compile(
@@ -29,6 +31,7 @@ _WRAPPER = re.compile(
     rb"|(?:_?Py(?:Mem|Object)_|Perl_safesys|sqlite3|ruby_|luaM_)\w*?)"
     rb"(?i:(?:m|c|z|re)alloc|strn?dup|memdup)"
 )
+_ALLOCATOR = re.compile(rb"(?i)alloc|arena|bump|heap|pool|slab")
 _INITIALIZER = re.compile(
     rb"_GLOBAL__(sub_)?I_|_ZL?41__static_initialization_and_destruction|__cxx_global_var_init"
 )
@@ -43,6 +46,8 @@ class Function(NamedTuple):
     wrapper: bool = False
     initializer: str = ""
     """If it is a static initialiser, its source file."""
+    may_allocate: bool = False
+    """Its name is that of an allocator, or has been stripped."""
 
 
 _UNKNOWN = Function("[unknown]", ANONYMOUS)
@@ -65,6 +70,11 @@ class Stacks:
     def holders(self, frames: Ints) -> tuple[Ints, list[Function]]:
         """For each stack a code for its first function that is no wrapper, and those functions."""
         return self._function[self._holder[frames]], self._functions
+
+    def allocator_of(self, frame: int) -> Function | None:
+        """The innermost function or its caller, if that may hand out what it maps."""
+        functions = (self._functions[self._function[own]] for own in (frame, self._caller[frame]))
+        return next((own for own in functions if own.may_allocate), None)
 
     def from_holder(self, frame: int) -> list[Function]:
         """That function and its callers, without those of the runtime and the loader."""
@@ -115,6 +125,9 @@ def _functions_at(path: str, offsets: Ints, modules: Modules, is_host: bool) -> 
     owner = labels.codes[rows]
     entries = module.image.initializers
     listed = among(owner, labels.codes[module.ranges.at(ints() if entries is None else entries)])
+    # CPython's arenas hold Python objects, which are no part of the native heap.
+    is_exempt = plumbing or bool(module.image.symbols.name.equals(PYTHON_ALLOCATOR).any())
+    is_stripped = bool(module.ledger.lacks & (Lack.SYMBOLS | Lack.LOCAL_SYMBOLS))
     functions = []
     places = zip(offsets.tolist(), labels.names.take(owner).tolist(), listed.tolist(), strict=True)
     for offset, raw, is_listed in places:
@@ -122,7 +135,9 @@ def _functions_at(path: str, offsets: Ints, modules: Modules, is_host: bool) -> 
         if is_listed or _INITIALIZER.match(raw):
             source = _source_of(modules.get(path, ("unit",)) or module, offset, raw, name)
         own = plumbing or raw == b"_start"
-        functions.append(Function(display_name(raw), name, own, bool(_WRAPPER.match(raw)), source))
+        allocates = not is_exempt and (is_stripped or bool(_ALLOCATOR.search(raw)))
+        wraps = bool(_WRAPPER.match(raw))
+        functions.append(Function(display_name(raw), name, own, wraps, source, allocates))
     return functions
 
 

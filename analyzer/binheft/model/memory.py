@@ -10,6 +10,7 @@ from typing import Literal
 
 from binheft.model.owners import Owner
 from binheft.model.size import ORIGIN_VIEWS, SYMBOL_VIEWS
+from binheft.model.units import format_size
 
 RESIDENT_METRICS = ("peak_rss", "rss", "pss", "private")
 TIME_METRICS = ("wall_seconds", "cpu_seconds")
@@ -193,6 +194,21 @@ class PrivateAccount:
         return self.total - sum(sum(row.figures) for row in self.rows)
 
 
+@dataclass(frozen=True, order=True)
+class UnseenHeap:
+    """Memory that was mapped by code which may hand it out as an allocator does."""
+
+    size: int
+    mapper: str
+    """The function that mapped most of it, with its module."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.mapper} maps memory ({format_size(self.size)} in all), and may be an allocator "
+            "that does not go through malloc"
+        )
+
+
 @dataclass(frozen=True)
 class Phase:
     """What one step of the load host added: `host`, `load` or `call`."""
@@ -234,6 +250,7 @@ class Measurement:
     """For a library, what loading it and any call add to the host."""
     lower_bounds: dict[str, str] = field(default_factory=dict)
     """The metrics that may be too low, each with the reason."""
+    unseen_heap: UnseenHeap | None = None
 
 
 @dataclass(frozen=True)
