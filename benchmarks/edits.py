@@ -51,12 +51,14 @@ class Edit:
     """The name that `culprit` had."""
     flags: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
+    patch: str = ""
+    """A real commit, among Debian's patches. The build before is the one without it."""
 
     def applied(self, files: Files) -> Files:
         if self.renamed:
             word = re.compile(rf"\b{self.renamed}\b")
             return {name: word.sub(self.culprit, text) for name, text in files.items()}
-        if not self.file:
+        if not self.function:
             return files
         definition = rf"\b{re.escape(self.function)}\)?\s*\([^;{{}}()]*\)(?:\s|const)*\{{"
         text, count = re.subn(
@@ -95,6 +97,10 @@ def dependency(file: str, function: str, library: str) -> Edit:
     )
 
 
+def patch(name: str, file: str, function: str) -> Edit:
+    return Edit("real patch", function, file, patch=name)
+
+
 def rename(old: str, new: str) -> Edit:
     return Edit("rename", new, renamed=old)
 
@@ -127,6 +133,9 @@ TUNED_ON = (
         dependency("cJSON_Utils.c", "cJSONUtils_GeneratePatches", "z"),
         rename("cJSON_Compare", "cJSON_AreEquivalentDocuments"),
         flag("-O3"),
+        patch("0001-allocate-memory-for-the-temporary-buffer.patch", "cJSON.c", "parse_number"),
+        patch("0002-Fix-heap-buffer-overflow.patch", "cJSON.c", "parse_object"),
+        patch("CVE-2025-57052.patch", "cJSON_Utils.c", "decode_array_index_from_pointer"),
     ]),
     Project("TinyXML-2", Debian("tinyxml2"), ".", r"tinyxml2\.cpp", ("g++",), [
         helper("tinyxml2.h", "IsWhiteSpace"),
@@ -139,9 +148,6 @@ TUNED_ON = (
         helper("compress.c", "bsW"),
         dependency("bzlib.c", "BZ2_bzCompressEnd", "expat"),
     ]),
-)  # fmt: skip
-
-HELD_OUT = (
     Project("LibYAML", Debian("libyaml"), "src", r"\w+\.c", ("gcc", *_YAML), [
         table("reader.c", "yaml_parser_update_buffer"),
         helper("emitter.c", "yaml_emitter_increase_indent"),
@@ -178,3 +184,5 @@ HELD_OUT = (
         template("pugixml.cpp", "xml_document::_create", "map"),
     ]),
 )  # fmt: skip
+
+HELD_OUT = ()

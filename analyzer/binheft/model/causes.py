@@ -90,11 +90,23 @@ class Causes:
         return max(culprits, key=lambda row: abs(row.delta), default=None)
 
     @property
+    def outweighed(self) -> Cause | None:
+        """The largest, where it and the edits as a whole went the other way than their overhead.
+
+        So it is when a helper grows too large to be inlined.
+        """
+        edits = sum(row.delta for row in self.rows if row.is_culprit)
+        overhead = sum(row.delta for row in self.rows if row.kind is CauseKind.OVERHEAD)
+        explains = (edits + overhead) * self.delta > 0 >= edits * self.delta
+        largest = self.largest
+        return largest if explains and largest and largest.delta * self.delta < 0 else None
+
+    @property
     def main(self) -> Cause | None:
         """The one to name first."""
         sign = -1 if self.delta < 0 else 1
         moved = [row for row in self.rows if row.delta * sign > 0]
-        named = next((row for row in moved if row.is_culprit), None)
+        named = next((row for row in moved if row.is_culprit and not self.outweighed), None)
         unknown = next((row for row in moved if row.kind is CauseKind.UNKNOWN), None)
         if named and (not unknown or abs(named.delta) >= abs(unknown.delta) * _LEAST_SHARE):
             return named

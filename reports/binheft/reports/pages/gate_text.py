@@ -44,7 +44,7 @@ def subject_of(outcome: Outcome) -> str:
 def main_source(outcome: Outcome) -> str:
     """The file to point a reviewer at; empty when unknown."""
     if isinstance(outcome, Check) and outcome.explanation.causes:
-        main = outcome.explanation.causes.main
+        main = outcome.explanation.causes.outweighed or outcome.explanation.causes.main
         return main.source if main else ""
     return next((match.source for match in _matches(outcome)), "")
 
@@ -69,7 +69,9 @@ def sentence(outcome: Outcome) -> str:
     text = f"{metric} of {subject} {state}, {over}."
     if found.causes and found.causes.main:
         label = "Largest growth" if found.growth else "Largest"
-        return f"{text} {label}: {cause_text(found.causes.main, found.growth)}."
+        edit = found.causes.outweighed
+        origin = f", from a change to {cause_text(edit)}" if edit else ""
+        return f"{text} {label}: {cause_text(found.causes.main, found.growth)}{origin}."
     if found.items:
         label = "Largest" if found.items[0].bytes else "New" if found.growth else "Among them"
         return f"{text} {label}: {_match_text(found.items[0], metric)}."
