@@ -220,6 +220,45 @@ def test_data_that_a_program_copies_from_a_library_is_imported():
     assert status("out", "--forbid=import=stderr") == 1
 
 
+def test_an_import_is_found_under_the_name_that_a_header_gave_it():
+    source = """#include <stdio.h>
+    int crc64(void);
+    int api(char *p, int n) { return printf("%d", sscanf(p, "%d", &n) + !fopen(p, p) + crc64()); }"""
+    flags = "-O2 -D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64"
+    build(f"gcc {flags} -shared -fPIC a.c -o out", a_c=source)
+    assert not {"printf", "sscanf", "fopen"} & set(
+        run("nm", "-Dj", "out").replace("@", " ").split()
+    )
+    for name, expected in {
+        "printf": 1,
+        "sscanf": 1,
+        "fopen": 1,
+        "__printf_chk": 1,
+        "crc": 0,
+    }.items():
+        assert status("out", f"--forbid=import={name}") == expected, name
+
+
+def test_a_name_of_mach_o_is_found_as_nm_shows_it():
+    source = "void exit(int); int fetch(void); void api(void) { exit(fetch()); }"
+    build(f"{MACHO} -undefined dynamic_lookup a.c -o out", a_c=source)
+    for rule, expected in {"import=_fetch": 1, "export=_api": 1, "import=_exit": 0}.items():
+        assert status("out", f"--forbid={rule}") == expected, rule
+
+
+@pytest.mark.parametrize("compiler", ["gcc -shared -fPIC", MACHO])
+def test_a_run_path_is_a_string_and_the_name_of_a_symbol_is_not(compiler):
+    build(f"{compiler} -Wl,-rpath,/home/me/lib a.c -o out", a_c="int homely(void) { return 1; }")
+    assert [status("out", f"--forbid=string={own}") for own in ("/home/*", "homely")] == [1, 0]
+
+
+@pytest.mark.parametrize("rule", ["--forbid=export=api", "--forbid=string=INTERNAL"])
+def test_a_debug_file_does_not_pass_for_its_binary(rule):
+    source = 'int puts(const char *); void api(void) { puts("INTERNAL"); }'
+    build("gcc -g -shared -fPIC a.c -o a.so; objcopy --only-keep-debug a.so out", a_c=source)
+    assert "is a debug file" in unknown("out", rule)
+
+
 def test_a_name_that_is_imported_or_exported_by_ordinal_is_unknown():
     build(
         "llvm-dlltool-19 -m i386:x86-64 -d b.def -l b.lib; "

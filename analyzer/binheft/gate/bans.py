@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -28,6 +29,12 @@ _SHOWN = 10
 _LONGEST_WHOLE = 80
 # Each only leads to a function that is found under its own name.
 _STUBS = ("@plt", "@stub")
+# What the C library's headers turn a function into: fortified, for a newer standard, for large files.
+_RENAMED_BY_HEADERS = re.compile(
+    r"__(\w+?)_(?:chk|2|time64)|__(?:isoc\d\d|mingw)_(\w+)|(\w+)\$[A-Z0-9_$]+"
+    r"|(f?open|openat|freopen|creat|[fl]?stat|fstatat|mmap|lseek|pread|pwrite|tmpfile|mkstemp)64"
+)
+_UNDERSCORED_IN_C = ("_exit", "_Exit", "_setjmp", "_longjmp")
 # Android's larger pages are for 64-bit programs only.
 _SMALL_PAGES = (Architecture.ARM, Architecture.X86)
 
@@ -103,6 +110,15 @@ def _matches(ban: Ban, binary: Target) -> list[Match]:
         whole = [match for own in binary.inventories for match in _texts(ban.name, own)]
         pieces = (own.pieces for own in binary.inventories if own.pieces and not _is_short(ban))
         return whole or [match for own in pieces for match in _spelled(ban.name, own)]
+    found = _symbols(ban, binary)
+    # `nm` shows a Mach-O name with an underscore in front.
+    is_as_in_nm = binary.ledger.format == Format.MACHO and ban.name not in _UNDERSCORED_IN_C
+    if not found and is_as_in_nm and re.fullmatch(r"_\w+", ban.name):
+        return _symbols(replace(ban, name=ban.name[1:]), binary)
+    return found
+
+
+def _symbols(ban: Ban, binary: Target) -> list[Match]:
     linked = [own.exports if ban.kind == "export" else own.imports for own in binary.inventories]
     names = [name for own in linked for _, name in _named(ban.name, own)]
     if ban.kind == "import" or (ban.kind == "export" and not names):
@@ -181,6 +197,8 @@ def _spellings(name: str) -> Iterator[str]:
     name = re.sub(r"\[abi:\w+\]|\(anonymous namespace\)::|`anonymous namespace'::", "", name)
     # Compilers add `.cold`, `.constprop.0` and the like to the copies that they make.
     yield name.partition(".")[0]
+    if renamed := _RENAMED_BY_HEADERS.fullmatch(name):
+        yield from _spellings(renamed[renamed.lastindex or 0])
     if not name.isidentifier():
         bare, plain = name.partition("(")[0], outline(name).replace("<>", "")
         yield from (bare, plain)

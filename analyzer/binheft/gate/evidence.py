@@ -6,9 +6,10 @@ from binheft.debuginfo.paths import LINK_TIME_UNIT
 from binheft.gate.targets import Target
 from binheft.ledger.metrics import require_libraries
 from binheft.model.errors import BinheftError
-from binheft.model.gate import FIRMWARE_METRICS
+from binheft.model.gate import FIRMWARE_METRICS, INVENTORY_METRICS
 from binheft.model.ledger import CLASSES, Lack
 from binheft.model.platforms import Format
+from binheft.model.sections import Class
 
 Evidence = Callable[[Target], str | None]
 """Of one binary: None where it is there, else what is missing and what would supply it."""
@@ -82,15 +83,15 @@ NEEDS: dict[str, tuple[Evidence, ...]] = {
     "library": (*_CONTENTS, _libraries),
     "rodata": (*_CONTENTS, _SECTIONS, _data_apart),
     "namespace": (*_CONTENTS, _NAMES, _LOCAL_NAMES),
-    "exported_symbols": _CONTENTS,
     "static_initializers": (*_CONTENTS, _initializers),
     "doc_strings": (*_CONTENTS, _SECTIONS),
     "symbol": (*_CONTENTS, _NAMES, _LOCAL_NAMES, _named_constants),
-    **dict.fromkeys(("import", "export"), _CONTENTS),
+    **dict.fromkeys(("import", "export", "exported_symbols"), _CONTENTS),
     "string": (*_CONTENTS, _plain_gpu_code),
     "alignment_below": (),
 }
 """By metric, less its name, or by what is forbidden. All but `download` need every file too."""
+_OF_CONTENTS = ("import", "export", "string", *INVENTORY_METRICS)
 
 
 def require_evidence(target: Target, kind: str) -> None:
@@ -125,7 +126,14 @@ def _lacking(target: Target, kind: str) -> Iterator[str]:
     yield from doubtful_files(target).values()
     if not target.members:
         yield f"{target.name} holds no binary, so only its 'download' is known"
+    elif kind in _OF_CONTENTS and all(map(_is_debug_file, target.members)):
+        yield f"{target.name} is a debug file, with no code or data; check the binary that it is for"
     for binary in target.members:
         for evidence in NEEDS[kind]:
             if reason := evidence(binary):
                 yield f"{binary.name} {reason}"
+
+
+def _is_debug_file(binary: Target) -> bool:
+    is_code = binary.ledger.classes == Class.CODE
+    return bool(binary.ledger.vm[is_code].any() and not binary.ledger.file[is_code].any())

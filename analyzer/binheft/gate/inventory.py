@@ -97,7 +97,7 @@ def _text(analysis: Analysis) -> tuple[Strings, Strings]:
         return Ranges(runs.position[loose], runs.size[loose])
 
     searched = _may_hold_text(analysis)
-    narrow = outside_literals(narrow_runs(image, searched))
+    narrow = Ranges.concat(outside_literals(narrow_runs(image, searched)), _loader_paths(analysis))
     wide = outside_literals(wide_runs(image, searched)) if image.format == Format.PE else Ranges()
     letters = wide.size // 2
     narrowed = image.data[spread(image.sections.offset_of(wide.position), letters, 2)]
@@ -114,6 +114,17 @@ def _placed(analysis: Analysis, position: Ints, text: Names) -> Strings:
     section = sections.label.take(sections.index_of(position))
     owner = symbols.names.only(symbols.named).take(symbols.codes[analysis.attribution.at(position)])
     return Strings(text, text.lengths, section, owner, np.zeros(len(position), bool))
+
+
+def _loader_paths(analysis: Analysis) -> Ranges:
+    """Such as a run path. The other texts of the loader's tables are the names of symbols."""
+    image, ranges = analysis.image, analysis.attribution
+    is_table = (ranges.kind == Kind.STRUCTURE) & among(ranges.classes, (Class.LINKING, Class.OTHER))
+    is_table &= image.sections.vm_size[ranges.section] > 0
+    is_table &= image.sections.offset_of(ranges.position + ranges.size - 1) >= 0
+    runs = narrow_runs(image, Ranges(ranges.position[is_table], ranges.size[is_table]))
+    texts = Names(image.data, image.sections.offset_of(runs.position), runs.size).packed()
+    return runs.take(texts.find(b"/") < texts.lengths)
 
 
 def _may_hold_text(analysis: Analysis) -> Ranges:
