@@ -266,3 +266,20 @@ def test_a_vendored_header_goes_to_the_function_that_begins_to_use_it(tmp_path):
     sources = {"vendored.h": header, "a.c": source("")}
     main = edit(tmp_path, sources, {"a.c": source("as0(x); as1(x); as2(x); as3(x); as4(x);")}).main
     assert main.name == "show"
+
+
+def test_a_helper_that_was_empty_and_has_two_callers_is_the_cause(tmp_path):
+    sources = {"api.c": '#include "check.h"\n' + api(2), "check.h": CHECK("")}
+    assert edit(tmp_path, sources, {"check.h": STDIO + CHECK(REPORT)}).main.name == "check"
+
+
+def test_a_helper_that_stays_inlined_in_some_callers_only_is_the_cause(tmp_path):
+    source = (
+        STDIO + "static inline void check(int x) {{ {} }}\n"
+        "__attribute__((flatten)) int near(int x) {{ check(x); return x; }}\n"
+        "int far(int x) {{ check(x); check(x + 1); check(x + 2); return x; }}"
+    ).format
+    grown = TRAP + "".join(REPORT.replace("< 0", f"== {case}") for case in range(9))
+    causes = edit(tmp_path, {"a.c": source(TRAP)}, {"a.c": source(grown)}, metric="code")
+    assert " t check" in run("nm", tmp_path / "new/lib.so")
+    assert (causes.main.name, causes.main.kind) == ("check", CauseKind.INLINED)

@@ -14,6 +14,7 @@ from binheft.model.arrays import (
     NOWHERE,
     Bools,
     Ints,
+    among,
     containing,
     distinct,
     factorize,
@@ -107,9 +108,11 @@ class Inlining:
         return np.bincount(self._function[copies], minlength=self._count)
 
     def _resized_alike(self) -> Bools:
-        """Most of the copies that it had grew, or most shrank."""
-        was = self._before > 0
-        grown = self._per_function(was & (self._after > self._before))
+        """Most of the copies that it had grew, if only too large to stay; or most shrank."""
+        was, change, function_of = self._before > 0, self._change, self._code.function_of_symbol
+        has_new_body = among(self._function, function_of[~change.was])
+        outgrown = has_new_body & (self._after == 0)
+        grown = self._per_function(was & ((self._after > self._before) | outgrown))
         shrunk = self._per_function(was & (self._after < self._before))
         most: Bools = 2 * np.maximum(grown, shrunk) > self._per_function(was)
         return most
@@ -120,7 +123,8 @@ class Inlining:
         caller = np.where(caller == NOWHERE, self._count + self._host, caller)
         new = np.flatnonzero(self._before == 0)
         begun = new[factorize(self._key(caller, self._function)[new])[1]]
-        least = np.maximum(self._per_function(self._before > 0), MANY_CALLERS)
+        had = self._per_function(self._before > 0)
+        least = np.where(had > 0, np.maximum(had, MANY_CALLERS), 2)
         return np.greater_equal(self._per_function(begun), least)
 
     def _calling_anew(self, uses: NewUses) -> Bools:
