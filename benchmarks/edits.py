@@ -123,6 +123,9 @@ class Project:
 
 _CMARK = PyPI("cmarkgfm", "2024.11.20")
 _CLANG = ("clang-19", "-grecord-command-line")
+_CLANGXX = ("clang++-19", _CLANG[1])
+_PNG = ("gcc", "-include", "scripts/pnglibconf.h.prebuilt")
+_EXPAT = ("gcc", "-DXML_POOR_ENTROPY")
 _YAML = [f"-DYAML_VERSION_{part}=0" for part in ("MAJOR", "MINOR", "PATCH")]
 _YAML.append('-DYAML_VERSION_STRING="0"')
 
@@ -178,11 +181,58 @@ TUNED_ON = (
         template("json_writer.cpp", "FastWriter::writeValue", "random"),
         template("json_value.cpp", "Value::clear", "map"),
     ], ("include",)),
-    Project("pugixml", Debian("pugixml"), "src", r"pugixml\.cpp", ("clang++-19", _CLANG[1]), [
+    Project("pugixml", Debian("pugixml"), "src", r"pugixml\.cpp", _CLANGXX, [
         helper("pugixml.cpp", "strequal"),
         template("pugixml.cpp", "xml_document::reset", "sort"),
         template("pugixml.cpp", "xml_document::_create", "map"),
     ]),
 )  # fmt: skip
 
-HELD_OUT = ()
+HELD_OUT = (
+    Project("libpng", Debian("libpng1.6"), ".", r"png(?!test)\w*\.c", _PNG, [
+        patch("CVE-2025-64505.patch", "pngrtran.c", "png_set_quantize"),
+        patch("CVE-2025-64506.patch", "pngwrite.c", "png_image_write_main"),
+        patch("CVE-2025-64720.patch", "pngrtran.c", "png_init_read_transformations"),
+        patch("CVE-2026-22695.patch", "pngread.c", "png_image_read_direct_scaled"),
+        patch("CVE-2026-25646.patch", "pngrtran.c", "png_set_quantize"),
+        patch("CVE-2026-33416-part2.patch", "pngset.c", "png_set_tRNS"),
+        patch("CVE-2026-33416-regression-fix.patch", "pngrtran.c", "png_read_transform_info"),
+        table("pngerror.c", "png_chunk_warning"),
+        helper("png.c", "png_gamma_significant"),
+        dependency("pngwio.c", "png_default_flush", "zstd"),
+        flag("-fno-inline"),
+    ], (".",)),
+    Project("Expat", Debian("expat"), "expat/lib", r"xml(parse|role|tok)\.c", _EXPAT, [
+        patch("CVE-2024-45490.patch", "xmlparse.c", "XML_ParseBuffer"),
+        helper("xmlparse.c", "keyeq"),
+        rename("XML_ExpatVersion", "XML_GetVersionOfTheLibraryAsText"),
+    ]),
+    Project("GIFLIB", Debian("giflib"), ".", r"(.gif_lib|gif_\w+|gifalloc)\.c", _CLANG, [
+        patch("CVE-2026-23868.patch", "gifalloc.c", "GifMakeSavedImage"),
+        patch("CVE-2026-26740.patch", "egif_lib.c", "EGifGCBToSavedExtension"),
+        helper("dgif_lib.c", "InternalRead"),
+        dependency("egif_lib.c", "EGifPutLine", "z"),
+        flag("-ftrapv"),
+    ]),
+    Project("LZ4", Debian("lz4"), "lib", r"(lz4frame|lz4file|xxhash)\.c", _CLANG, [
+        table("lz4frame.c", "LZ4F_getBlockSize"),
+        helper("lz4frame.c", "LZ4F_readLE32"),
+        rename("LZ4F_compressFrame", "LZ4F_compressWholeBufferIntoOneFrame"),
+    ]),
+    Project("TinyXML", Debian("tinyxml"), ".", r"tiny\w+\.cpp", _CLANGXX, [
+        patch("CVE-2021-42260.patch", "tinyxmlparser.cpp", "TiXmlParsingData::Stamp"),
+        patch("CVE-2023-34194.patch", "tinyxmlparser.cpp", "TiXmlDeclaration::Parse"),
+        patch("entity-encoding.patch", "tinyxml.cpp", "TiXmlBase::EncodeString"),
+        helper("tinyxml.h", "ToLower"),
+        template("tinyxml.cpp", "TiXmlNode::RemoveChild", "map"),
+        template("tinyxml.cpp", "TiXmlElement::ClearThis", "sort"),
+        rename("QueryBoolAttribute", "QueryAttributeAsTruthValue"),
+    ]),
+    Project("muParser", Debian("muparser"), "src", r"muParser(|Bytecode|Error)\.cpp", ("g++",), [
+        table("muParserBytecode.cpp", "ParserByteCode::AddIfElse"),
+        template("muParser.cpp", "Parser::InitConst", "random"),
+        template("muParserBytecode.cpp", "ParserByteCode::Finalize", "sort"),
+        dependency("muParser.cpp", "Parser::InitCharSets", "expat"),
+        flag("-O3"),
+    ], ("include",)),
+)  # fmt: skip

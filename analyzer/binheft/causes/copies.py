@@ -142,7 +142,8 @@ def _hosts(change: Change, pieces: Pieces, function_of: Ints, count: int) -> Int
             (np.bincount(function) == 1)[function] & stays[symbol], symbol, NOWHERE
         )
         host[lone] = only[function_of[lone]]
-    return host
+    # Inlined in several, it stands alone: what is inlined in it may still be what was edited.
+    return np.where((host == NOWHERE) & (function_of != NOWHERE), np.arange(len(host)), host)
 
 
 def _as_if_still_inlined(change: Change, pieces: Pieces, function_of: Ints, host: Ints) -> Pieces:
