@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from binheft.formats.containers import Container
 from binheft.formats.containers.ar import is_thin, read_archive
 from binheft.formats.layout import Members
 from binheft.formats.magic import HEAD_SIZE, IR_ADVICE, FileType, describe_unknown, file_type
-from binheft.model.arrays import Bools, Bytes, Ints, distinct, factorize, ints, offsets_of, sum_by
+from binheft.model.arrays import Bytes, Ints, distinct, factorize, ints, offsets_of, sum_by
 from binheft.model.errors import BinheftError, MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.image import Image
@@ -107,7 +107,7 @@ def archive_batches(path: Path, smallest: int) -> Iterator[Image]:
     batch = reached[first_of_name] // max(len(data) // _MOST_BATCHES, _SMALLEST_BATCH)
     own_batch = np.append(batch, 0)[archive.own.member]
     for number in distinct(batch).tolist():
-        own = _rows_of(archive.own, own_batch == number)
+        own = archive.own.take(own_batch == number)
         yield _bundle(replace(archive, own=own), ints(np.flatnonzero(batch == number)))
 
 
@@ -227,11 +227,6 @@ def _bundle(archive: Container, chosen: Ints, stored_size: int | None = None) ->
         nests_archives=bool(nested),
         parts=parts,
     )
-
-
-def _rows_of(sections: Sections, rows: Bools) -> Sections:
-    numbers = (getattr(sections, field.name)[rows] for field in fields(Sections)[2:])
-    return Sections(sections.name.take(rows), sections.label.take(rows), *numbers)
 
 
 def _listed(names: Names, rows: Ints) -> str:

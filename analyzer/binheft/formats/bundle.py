@@ -62,16 +62,12 @@ class Bundle(Image):
 
     @cached_property
     def symbols(self) -> Symbols:
-        return Symbols.concat(
-            [
-                replace(
-                    part.image.symbols,
-                    position=shifted(part.image.symbols.position, part.position),
-                    member=pick(part.members, part.image.symbols.member),
-                )
-                for part in self._placed
-            ]
-        )
+        tables = [Symbols.none()]
+        for part in self._placed:
+            own = part.image.symbols
+            position, member = shifted(own.position, part.position), pick(part.members, own.member)
+            tables.append(replace(own, position=position, member=member))
+        return Symbols.concat(tables)
 
     @cached_property
     def references(self) -> References:

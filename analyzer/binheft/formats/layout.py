@@ -21,6 +21,7 @@ from binheft.model.arrays import (
     ints,
     pick,
 )
+from binheft.model.columns import Columns
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
@@ -61,7 +62,7 @@ class Segment(NamedTuple):
 
 
 @frozen
-class Members:
+class Members(Columns):
     """Where some objects lie in the mapped file. A lone object file is one member."""
 
     name: Names
@@ -70,9 +71,6 @@ class Members:
 
     def __len__(self) -> int:
         return len(self.offset)
-
-    def take(self, rows: Ints) -> Members:
-        return Members(self.name.take(rows), self.offset[rows], self.size[rows])
 
     def require(self, what: str, offset: Ints, size: Ints, member: Ints | None = None) -> None:
         """Refuse ranges, given from the start of each one's member, that run past its end."""

@@ -19,10 +19,10 @@ from binheft.model.arrays import (
     containing,
     filled,
     ints,
-    joined,
     offsets_of,
     pick,
     spread,
+    stable_order,
 )
 from binheft.model.frozen import frozen
 from binheft.model.image import Image, Ranges
@@ -41,21 +41,15 @@ _WIDE_SECTION = re.compile(rb"\.str([24])\.\d+(?:\.|$)|^__ustring$")
 
 
 @frozen
-class Literals:
-    """Sorted and disjoint."""
+class Literals(Ranges):
+    """Sorted and disjoint. Each has its terminator."""
 
-    position: Ints = field(default_factory=ints)
-    size: Ints = field(default_factory=ints)
-    """With the terminator."""
     width: Ints = field(default_factory=ints)
     """Bytes a character: 1 (ASCII or UTF-8), 2 (UTF-16) or 4 (UTF-32). 0: as 1, unterminated."""
 
     @property
     def wide(self) -> Bools:
         return self.width > 1
-
-    def take(self, rows: Ints | Bools) -> Literals:
-        return Literals(self.position[rows], self.size[rows], self.width[rows])
 
 
 def find_literals(image: Image, ranges: Ranges) -> Literals:
@@ -73,10 +67,10 @@ def find_literals(image: Image, ranges: Ranges) -> Literals:
         for part in _scan(image, position[declared == width], size[declared == width], width)
     ]
     release(image.data)
-    columns = [joined([part[column] for part in found]) for column in range(3)]
-    literals = Literals(*columns).take(np.argsort(columns[0], kind="stable"))
+    literals = Literals.concat(found)
+    literals = literals.take(stable_order(literals.position))
     # A guess at a wide literal may begin with the last character of a narrow one.
-    reached = np.maximum.accumulate(literals.position + literals.size)
+    reached = np.maximum.accumulate(literals.end)
     overlap = np.maximum(np.append(0, reached)[:-1] - literals.position, 0)
     overlap += -overlap % np.maximum(literals.width, 1)
     trimmed = Literals(literals.position + overlap, literals.size - overlap, literals.width)
@@ -93,7 +87,7 @@ def _declared_widths(image: Image) -> Ints:
     return widths
 
 
-def _scan(image: Image, position: Ints, size: Ints, width: int) -> Iterator[tuple[Ints, ...]]:
+def _scan(image: Image, position: Ints, size: Ints, width: int) -> Iterator[Literals]:
     position, size = _in_pieces(image, position, size)
     sections = image.sections
     offset = sections.offset_of(position)
@@ -116,8 +110,8 @@ def _scan(image: Image, position: Ints, size: Ints, width: int) -> Iterator[tupl
                 first, last = _likely_literals(units, opening)
             piece = np.searchsorted(starts, first * each, "right") - 1
             found = position[rows][piece] + first * each - starts[piece]
-            yield found, (last - first + 1) * each, filled(len(first), each)
-        if count % 32 == 31:
+            yield Literals(found, (last - first + 1) * each, filled(len(first), each))
+        if count % 8 == 7:
             release(image.data)
 
 

@@ -24,7 +24,6 @@ from binheft.model.image import Image, Ranges, References
 from binheft.model.sections import Class, SectionFlag
 
 _WINDOW = 1 << 20
-_WINDOWS_BETWEEN_RELEASES = 8
 _HOLDS_POINTERS = (Class.RODATA, Class.DATA, Class.TLS, Class.LINKING)
 _DATA = tuple(kind for kind in Class if kind not in (Class.CODE, Class.OTHER))
 
@@ -70,12 +69,14 @@ def stub_slots(image: Image) -> References:
 def stored_pointers(image: Image) -> References:
     """Aligned words of data that hold an address. Only a fixed-address image needs this."""
     sections, width = image.sections, image.pointer_size
-    parts = []
+    ends = (sections.address + sections.vm_size)[sections.is_addressed].astype(np.uint64)
+    # A chip's RAM may lie below its flash.
+    lowest, parts = max(0 if image.firmware else image.base_address % 2**64, 1), []
     for row in np.flatnonzero(_holding(image, _HOLDS_POINTERS)).tolist():
         skipped = int(-sections.address[row] % width)
         content = image.contents(row)[skipped:]
         words = content[: len(content) // width * width].view(f"{image.byte_order}u{width}")
-        places = np.flatnonzero(words >= max(_lowest_address(image), 1))
+        places = np.flatnonzero((words >= lowest) & (words < ends.max()))
         source = sections.start[row] + skipped + places * width
         found = References.between(source, sections.at_address(ints(words[places])))
         parts.append(found.take((found.target >= 0) & (image.class_at(source) != Class.CODE)))
@@ -134,7 +135,7 @@ def anchor_offsets(image: Image, functions: Ranges) -> tuple[Ints, Ints, Ints]:
     machine = machine_of(image)
     rows = distinct(image.sections.index_of(functions.position)).tolist()
     position, distance = _search(image, rows, lambda window: [machine.offsets(window)])
-    row = containing(functions.position, functions.position + functions.size, position)
+    row = functions.at(position)
     return row[row >= 0], position[row >= 0], distance[row >= 0]
 
 
@@ -144,11 +145,6 @@ def blank_operands(image: Image, blob: Bytes, sites: Ints, is_code: Bools, room:
     machine_of(image).blank_operands(blob, sites[is_code])
     width = np.minimum(filled(len(sites), image.pointer_size), room)
     blob[spread(sites[~is_code], width[~is_code])] = 0
-
-
-def _lowest_address(image: Image) -> int:
-    """A chip's RAM may lie below its flash."""
-    return 0 if image.firmware else image.base_address % 2**64
 
 
 def _holding(image: Image, classes: tuple[Class, ...]) -> Bools:
@@ -169,20 +165,21 @@ def _scan(image: Image, into: tuple[Class, ...], find: Finder) -> References:
     source, address = _search(image, rows, find, low, high)
     target = without_thumb_bit(image, sections.at_address_from(source, address))
     real = among(np.arange(len(Class) + 1), into)[image.class_at(target)]
-    real &= image.islands.index_of(source) < 0
-    return References.between(source[real], target[real])
+    real &= image.islands.at(source) < 0
+    kept = np.flatnonzero(real)
+    return References.between(source[kept], target[kept])
 
 
 def _search(image: Image, rows: list[int], find: Finder, *bounds: int) -> tuple[Ints, Ints]:
     """The position of everything that `find` sees in these sections, and its number."""
     positions, numbers = [], []
     windows = (window for row in rows for window in _windows(image, row, *bounds))
-    for count, window in enumerate(windows, 1):
+    for window in windows:
         for hits in map(Hits._make, find(window)):
             own = hits.take((hits.offset >= BEFORE) & (hits.offset < len(window.code) - AFTER))
             positions.append(window.position + own.offset)
             numbers.append(own.address)
-        if count % _WINDOWS_BETWEEN_RELEASES == 0 and image.linked:
+        if image.linked:
             release(image.data)
     return joined(positions), joined(numbers)
 
@@ -194,7 +191,9 @@ def _windows(image: Image, row: int, *bounds: int) -> Iterator[Window]:
     # Machines take aligned words of the window, which must be aligned in memory too.
     for at in range(-(address % 4), len(content), _WINDOW):
         first = at - BEFORE
-        code = np.zeros(BEFORE + min(len(content) - at, _WINDOW) + AFTER, np.uint8)
-        piece = content[max(first, 0) : first + len(code)]
-        code[max(-first, 0) :][: len(piece)] = piece
+        stop = min(len(content), at + _WINDOW) + AFTER
+        code = content[max(first, 0) : stop]
+        if len(code) < stop - first:
+            before, after = (np.zeros(max(n, 0), np.uint8) for n in (-first, stop - len(content)))
+            code = np.concatenate([before, code, after])
         yield Window(image, code, position + first, address + first, *bounds)

@@ -107,14 +107,15 @@ class Analysis:
 
         image = self.image
         with reading(self.path):
-            layers, aliases = attribute(image, self.debug, self.symbols, self.references)
+            # The scan of the code has the most temporaries, so it comes while least is held.
+            references, symbols, claims = self.references, self.symbols, list(image.claims)
+            if self.for_ledger_only:
+                _ = self._description, self._members, self._pointer_sources
+                del self.references, self._pointers
+                image.forget()
+            layers, aliases = attribute(image, self.debug, symbols, references, claims)
+        del references
         release(image.data)
-        if self.for_ledger_only:
-            _ = self._description, self._members, self._pointer_sources
-            islands = image.islands
-            del self.references, self._pointers
-            image.forget()
-            image.islands = islands
         ranges = classed(image, layers.finish())
         lacks = self._lacked_names(ranges)
         tables = [*self.views.values(), *(self.debug.origins if self.with_origins else ())]
@@ -128,7 +129,7 @@ class Analysis:
     def ledger(self) -> Ledger:
         from binheft.ledger.origins import origin_labels, symbol_scopes
 
-        image, symbols, (ranges, aliases, lacks) = self.image, self.symbols, self._attributed
+        (ranges, aliases, lacks), image, symbols = self._attributed, self.image, self.symbols
         ledger = with_rows(self._description, image, ranges)
         scopes = symbol_scopes(self.debug, symbols)
         ledger.labels["symbol"] = symbol_labels(ranges, symbols, scopes, self._members)

@@ -17,7 +17,6 @@ from binheft.model.arrays import (
     Bools,
     Ints,
     among,
-    containing,
     distinct,
     ints,
     joined,
@@ -43,11 +42,11 @@ _ONE_WORD = (b"__dso_handle",)
 
 
 def attribute(
-    image: Image, debug: DebugInfo, symbols: Symbols, references: References
+    image: Image, debug: DebugInfo, symbols: Symbols, references: References, claims: list[Claim]
 ) -> tuple[Layers, Aliases]:
+    """`claims` are the image's. The list is emptied, so that each can be freed once it is used."""
     layers = Layers(image.sections, symbols.name)
-    islands = image.islands
-    layers.canvas.split(distinct(np.append(islands.position, islands.position + islands.size)))
+    layers.canvas.split(distinct(np.append(image.islands.position, image.islands.end)))
     paint_gpu_code(layers, image)
     is_label = symbols.has(SymbolFlag.LABEL) | symbols.name.startswith(*_NAMED_LITERALS)
     placed = symbols.position >= 0
@@ -55,11 +54,12 @@ def attribute(
     is_label |= image.sections.in_class(symbols.position, Class.DEBUG)
     chosen, aliases = _one_for_each_place(symbols, placed & ~is_label)
     sized = chosen[symbols.size[chosen] > 0]
-    for claim in image.claims:
-        claim = _in_runs(claim, Ranges(symbols.position[sized], symbols.size[sized]))
+    extents = Ranges(symbols.position[sized], symbols.size[sized])
+    while claims:
+        claim = _in_runs(claims.pop(0), extents)
         cause = NOWHERE if claim.cause is None else claim.cause
         layers.paint(claim.position, claim.size, claim.kind, layers.label(claim.label), cause)
-    _paint_symbols(layers, image, symbols, sized, symbols.size[sized])
+    _paint_symbols(layers, image, symbols, sized, extents.size)
 
     # A sample tells, as a program with any Rust in it has much.
     has_rust = is_rust(symbols.name.take(sized[:: 1 + len(sized) // _SAMPLE])).any()
@@ -70,7 +70,7 @@ def attribute(
     if has_rust:
         literals = cut_at_uses(literals, referrers.targets)
     pieces = _input_sections(debug)
-    edges = [symbols.position[placed], pieces.position, pieces.position + pieces.size]
+    edges = [symbols.position[placed], pieces.position, pieces.end]
     unsized = chosen[symbols.size[chosen] <= 0]
     if len(unsized):
         exports_only = image.stripped and not len(debug.symbols)
@@ -92,7 +92,7 @@ def _in_runs(claim: Claim, symbols: Ranges) -> Claim:
     """A table of pointers has its relocations side by side. As one range they cost far less."""
     if claim.kind != Kind.RELOCATION or claim.cause is None or not len(claim.cause):
         return claim
-    holder = containing(symbols.position, symbols.position + symbols.size, claim.cause)
+    holder = symbols.at(claim.cause)
     starts = run_starts(holder) | (holder == NOWHERE)
     starts[1:] |= claim.position[1:] != (claim.position + claim.size)[:-1]
     first = np.flatnonzero(starts)
@@ -134,8 +134,8 @@ def _paint_symbols(layers: Layers, image: Image, symbols: Symbols, rows: Ints, s
 
 
 def _input_sections(debug: DebugInfo) -> Ranges:
-    pieces = [origins for origins in debug.origins if origins.exact_pieces]
-    return Ranges(joined([own.position for own in pieces]), joined([own.size for own in pieces]))
+    exact = (own for own in debug.origins if own.exact_pieces)
+    return Ranges.concat([Ranges(own.position, own.size) for own in exact])
 
 
 def _longest_extents(image: Image, unsized: Symbols, exports_only: bool) -> Ints:
@@ -152,8 +152,7 @@ def _likely_ends(
     image: Image, exports_only: bool, literals: Literals, referrers: Referrers
 ) -> list[Ints]:
     """Where something else starts, though no symbol says so."""
-    functions = image.functions
-    ends = [functions.position, functions.position + functions.size]
+    ends = [image.functions.position, image.functions.end]
     if exports_only:
         return [*ends, referrers.targets]
     used_from_start = among(literals.position, referrers.targets)

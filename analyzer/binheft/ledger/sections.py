@@ -40,7 +40,7 @@ def classed(image: Image, ranges: Attribution) -> Attribution:
     ranges = ranges.cut(joined([stored_end[short], islands.position, island_end]))
     classes = ranges.classes
     if len(island_end):
-        island = islands.index_of(ranges.position)
+        island = islands.at(ranges.position)
         classes[island >= 0] = islands.classes[island[island >= 0]]
     data = np.flatnonzero(classes == Class.DATA)
     classes[data[ranges.position[data] >= stored_end[ranges.section[data]]]] = Class.BSS

@@ -1,7 +1,7 @@
 """Array types, and the bulk operations that stand in for a loop over entries."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,6 +12,8 @@ Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 Records = NDArray[Any]
+
+FlagT = TypeVar("FlagT", bound=int)
 
 NOWHERE = -1
 """The position, address or index of something that has none."""
@@ -64,17 +66,35 @@ def batches(sizes: Ints, limit: int) -> Iterator[slice]:
         first = stop
 
 
+def at_each_byte(data: Bytes, dtype: DTypeLike) -> Records:
+    """A view with a value of this type starting at every offset."""
+    return np.ndarray((max(0, len(data) - np.dtype(dtype).itemsize + 1),), dtype, data, 0, (1,))
+
+
 def gather(data: Bytes, offsets: Ints, dtype: DTypeLike) -> Records:
     """The value of type `dtype` at each byte offset, aligned or not.
 
     An offset past the end raises IndexError.
     """
     layout = np.dtype(dtype)
-    places = max(0, len(data) - layout.itemsize + 1)
     # Indexing copies opaque items several times faster than structured ones.
-    opaque = np.dtype(f"V{layout.itemsize}") if layout.names else layout
-    everywhere: Records = np.ndarray((places,), opaque, data, strides=(1,))
-    return everywhere[offsets].view(layout)
+    opaque = f"V{layout.itemsize}" if layout.names else layout
+    return at_each_byte(data, opaque)[offsets].view(layout)
+
+
+def indexes(rows: Ints | Bools) -> Ints:
+    """Taking these is four times as fast as indexing by a mask."""
+    return ints(np.flatnonzero(rows) if rows.dtype == bool else rows)
+
+
+def flags_of(rows_with: Mapping[FlagT, Bools]) -> Ints:
+    """The bits of each row, from the rows that have each."""
+    return ints(sum(rows * np.uint16(flag) for flag, rows in rows_with.items()))
+
+
+def as_signed(address: int) -> int:
+    """Addresses in the upper half, as kernels have, wrap to negative numbers."""
+    return (address + 2**63) % 2**64 - 2**63
 
 
 def has_bits(flags: Ints, mask: int) -> Bools:
@@ -110,6 +130,15 @@ def _ranks(starts: Ints, points: Ints) -> Ints:
     rows = np.flatnonzero(np.repeat(mixed, _RUN)[: len(points)])
     ranks[rows] = np.searchsorted(starts, points[rows], "right")
     return ranks
+
+
+def rows_of(keys: NDArray[Any], wanted: NDArray[Any]) -> Ints:
+    """For each of `wanted`, the last row of `keys` that equals it, or NOWHERE."""
+    if not len(keys):
+        return filled(len(wanted), NOWHERE)
+    order = np.argsort(keys, kind="stable")
+    rows = order[np.searchsorted(keys[order], wanted, "right") - 1]
+    return np.where(keys[rows] == wanted, rows, NOWHERE)
 
 
 def pick(values: Ints, index: Ints) -> Ints:

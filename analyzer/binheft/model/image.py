@@ -23,9 +23,10 @@ from binheft.model.arrays import (
     filled,
     gather,
     ints,
-    joined,
     pick,
+    rows_of,
 )
+from binheft.model.columns import Columns
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
@@ -61,20 +62,17 @@ class Kind(IntEnum):
 
 
 @frozen
-class Ranges:
+class Ranges(Columns):
     position: Ints = field(default_factory=ints)
     size: Ints = field(default_factory=ints)
-
-    @staticmethod
-    def concat(*parts: Ranges) -> Ranges:
-        return Ranges(joined([p.position for p in parts]), joined([p.size for p in parts]))
 
     @property
     def end(self) -> Ints:
         return self.position + self.size
 
-    def take(self, rows: Ints | Bools) -> Ranges:
-        return Ranges(self.position[rows], self.size[rows])
+    def at(self, positions: Ints) -> Ints:
+        """Of sorted, disjoint ranges: the one that holds each position, or NOWHERE."""
+        return containing(self.position, self.end, positions)
 
 
 @frozen
@@ -95,7 +93,7 @@ class Claim:
 
 
 @frozen
-class References:
+class References(Columns):
     """The bytes at `source` refer to `target`."""
 
     source: Ints = field(default_factory=ints)
@@ -108,29 +106,10 @@ class References:
     def between(source: Ints, target: Ints) -> References:
         return References(source, target, np.broadcast_to(np.int64(NOWHERE), len(source)))
 
-    @staticmethod
-    def concat(parts: Sequence[References]) -> References:
-        parts = [part for part in parts if len(part.source)]
-        if len(parts) == 1:
-            return parts[0]
-        return References(
-            joined([part.source for part in parts]),
-            joined([part.target for part in parts]),
-            joined([part.symbol for part in parts]),
-        )
-
-    def take(self, rows: Ints | Bools) -> References:
-        return References(self.source[rows], self.target[rows], self.symbol[rows])
-
     def starting_at(self, sources: Ints) -> References:
         """For each source, a reference from just there. Where none is, all else is NOWHERE."""
-        start = self.source[self._order]
-        rows = pick(self._order, containing(start, start + (start >= 0), sources))
+        rows = np.where(sources < 0, NOWHERE, rows_of(self.source, sources))
         return References(sources, pick(self.target, rows), pick(self.symbol, rows))
-
-    @cached_property
-    def _order(self) -> Ints:
-        return np.argsort(self.source, kind="stable")
 
 
 @frozen
@@ -155,15 +134,10 @@ class Recovered:
 
 
 @frozen
-class Islands:
+class Islands(Ranges):
     """Sorted, disjoint ranges of data in sections of code, with the Class of each."""
 
-    position: Ints = field(default_factory=ints)
-    size: Ints = field(default_factory=ints)
     classes: Ints = field(default_factory=ints)
-
-    def index_of(self, positions: Ints) -> Ints:
-        return containing(self.position, self.position + self.size, positions)
 
 
 class Mode(IntEnum):
@@ -346,11 +320,12 @@ class Image:
                 self.notes.append(note)
 
     def forget(self) -> None:
-        """Free the lazy tables. They are read again on demand."""
-        self.scanned = None
+        """Free the lazy tables, which are read again on demand. Attribution needs three."""
+        kept, self.scanned = (self.islands, self.functions, self.stripped), None
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)
+        self.islands, self.functions, self.stripped = kept
 
     def contents(self, section: SupportsIndex) -> Bytes:
         section = index(section)
@@ -378,7 +353,7 @@ class Image:
         """The Class of the byte at each position, or NOWHERE."""
         classes = pick(self.sections.classes, self.sections.index_of(positions))
         if len(self.islands.position):
-            island = self.islands.index_of(positions)
+            island = self.islands.at(positions)
             classes[island >= 0] = self.islands.classes[island[island >= 0]]
         return classes
 

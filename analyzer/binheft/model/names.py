@@ -14,9 +14,11 @@ from binheft.model.arrays import (
     Bytes,
     Hashes,
     Ints,
+    at_each_byte,
     batches,
     factorize,
     gather,
+    indexes,
     ints,
     joined,
     narrowed,
@@ -29,6 +31,7 @@ from binheft.model.frozen import frozen
 _BATCH_BYTES = 1 << 18
 # Names may share their tails, so a small table could ask for any amount of work.
 _MOST_OVERLAP, _ALWAYS_READ = 64, 256 << 20
+_BLOCKS = ((1, 4), (4, 32), (32, np.inf))
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
@@ -129,6 +132,7 @@ class Names:
         return [to_text(name) for name in self.tolist()]
 
     def take(self, rows: NDArray[Any] | slice) -> Names:
+        rows = rows if isinstance(rows, slice) else indexes(rows)
         return Names(self.blob, self.starts[rows], self.lengths[rows])
 
     def only(self, kept: Bools) -> Names:
@@ -152,12 +156,18 @@ class Names:
 
     def packed(self) -> Names:
         """The same rows, end to end in a blob of their own."""
-        pieces = [
-            self.blob[spread(self.starts[rows], self.lengths[rows])]
-            for rows in batches(self.lengths, _BATCH_BYTES)
-        ]
-        blob = np.concatenate(pieces) if pieces else np.zeros(0, np.uint8)
-        return Names(blob, offsets_of(self.lengths), self.lengths)
+        starts, blob = offsets_of(self.lengths), np.empty(int(self.lengths.sum()), np.uint8)
+        # A block costs no more to move than a byte. A name's last overlaps the one before it.
+        for width, shorter_than in _BLOCKS:
+            rows = np.flatnonzero((self.lengths >= width) & (self.lengths < shorter_than))
+            for batch in batches(self.lengths[rows], width << 15):
+                own = rows[batch]
+                counts = -(-self.lengths[own] // width)
+                source = spread(self.starts[own], counts, width)
+                source[np.cumsum(counts) - 1] -= -self.lengths[own] % width
+                target = source + np.repeat(starts[own] - self.starts[own], counts)
+                at_each_byte(blob, f"V{width}")[target] = gather(self.blob, source, f"V{width}")
+        return Names(blob, starts, self.lengths)
 
     def replaced(self, rows: Ints, others: Names) -> Names:
         """These names, with `others` in place of those at `rows`."""
@@ -190,8 +200,8 @@ class Names:
     def equals(self, *names: bytes) -> Bools:
         found = np.zeros(len(self), bool)
         for name in names:
-            rows = np.flatnonzero(self.lengths == len(name))
-            found[rows[self.take(rows).startswith(name)]] = True
+            if len(rows := np.flatnonzero(self.lengths == len(name))):
+                found[rows[self.take(rows).startswith(name)]] = True
         return found
 
     def find(self, character: bytes, start: int = 0) -> Ints:

@@ -8,8 +8,6 @@ within its `vm_size`. One partition of the line then covers both spaces exactly 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import fields
 from enum import IntEnum, IntFlag, auto
 from functools import cached_property
 
@@ -23,11 +21,11 @@ from binheft.model.arrays import (
     containing,
     has_bits,
     ints,
-    joined,
     offsets_of,
     pick,
     run_starts,
 )
+from binheft.model.columns import Columns
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
 
@@ -81,7 +79,7 @@ class SectionFlag(IntFlag):
 
 
 @frozen
-class Sections:
+class Sections(Columns):
     """One row a section, header or gap. Rows never overlap in the file."""
 
     name: Names
@@ -101,14 +99,6 @@ class Sections:
     """Index into `Image.segments`, or NOWHERE."""
     member: Ints
     """Index into `Image.members`, or NOWHERE."""
-
-    @staticmethod
-    def concat(parts: Sequence[Sections]) -> Sections:
-        return Sections(
-            Names.concat([part.name for part in parts]),
-            Names.concat([part.label for part in parts]),
-            *(joined([getattr(part, f.name) for part in parts]) for f in fields(Sections)[2:]),
-        )
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -151,6 +141,11 @@ class Sections:
     def index_of(self, positions: Ints) -> Ints:
         """The section that holds each position, or NOWHERE."""
         return containing(self.start, self.end, positions)
+
+    def up_to_next(self, starts: Ints) -> Ints:
+        """How far it is from each of these sorted positions to the next, or its section's end."""
+        following = np.append(starts, self.span)[1:]
+        return ints(np.minimum(following, self.end[self.index_of(starts)]) - starts)
 
     def at_address(self, addresses: Ints) -> Ints:
         """The position of each address, or NOWHERE. Of overlays, it is in the longest."""

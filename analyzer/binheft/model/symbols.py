@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import IntFlag, auto
 
-import numpy as np
-
-from binheft.model.arrays import NOWHERE, Bools, Ints, filled, has_bits, ints, joined
+from binheft.model.arrays import NOWHERE, Bools, Ints, filled, has_bits, ints
+from binheft.model.columns import Columns
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
 
@@ -33,7 +31,7 @@ class SymbolFlag(IntFlag):
 
 
 @frozen
-class Symbols:
+class Symbols(Columns):
     """A row with position NOWHERE owns no bytes: undefined, absolute, or a file or debug entry."""
 
     name: Names
@@ -55,30 +53,12 @@ class Symbols:
         member: Ints | None = None,
         scope: Names | None = None,
     ) -> Symbols:
-        if member is None:
-            member = filled(len(name), NOWHERE)
-        if scope is None:
-            zeros = np.broadcast_to(np.int64(0), len(name))
-            scope = Names(np.zeros(0, np.uint8), zeros, zeros)
-        return Symbols(name, position, size, flags, member, scope)
+        member = filled(len(name), NOWHERE) if member is None else member
+        return Symbols(name, position, size, flags, member, scope or Names.blank(len(name)))
 
     @staticmethod
     def none() -> Symbols:
         return Symbols.of(Names.of(), ints(), ints(), ints())
-
-    @staticmethod
-    def concat(parts: Sequence[Symbols]) -> Symbols:
-        parts = [part for part in parts if len(part)]
-        if len(parts) == 1:
-            return parts[0]
-        return Symbols(
-            Names.concat([part.name for part in parts]),
-            joined([part.position for part in parts]),
-            joined([part.size for part in parts]),
-            joined([part.flags for part in parts]),
-            joined([part.member for part in parts]),
-            Names.concat([part.scope for part in parts]),
-        )
 
     def __len__(self) -> int:
         return len(self.position)
@@ -86,13 +66,3 @@ class Symbols:
     def has(self, flag: SymbolFlag) -> Bools:
         """True for the rows that have any of these flags."""
         return has_bits(self.flags, flag)
-
-    def take(self, rows: Ints | Bools) -> Symbols:
-        return Symbols(
-            self.name.take(rows),
-            self.position[rows],
-            self.size[rows],
-            self.flags[rows],
-            self.member[rows],
-            self.scope.take(rows),
-        )

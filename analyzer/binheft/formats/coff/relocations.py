@@ -11,6 +11,7 @@ from binheft.formats.coff.symbols import SymbolTable
 from binheft.formats.machines.x86_encoding import immediate_length
 from binheft.formats.tables import inside, nearest, owners
 from binheft.model.arrays import NOWHERE, Ints, among, gather, ints, pick, spread
+from binheft.model.columns import Columns
 from binheft.model.frozen import frozen
 from binheft.model.sections import Class, Sections
 
@@ -30,7 +31,7 @@ _ARM64_PAGE_OFFSETS = (6, 7)
 
 
 @frozen
-class Relocations:
+class Relocations(Columns):
     """Those of loaded sections."""
 
     entry: Ints
@@ -74,7 +75,7 @@ def read_relocations(
     target[partial[by_section[partial]]] = NOWHERE
     release(headers.data)
     keep = (source >= 0) & (symbol >= 0)
-    return Relocations(entry[keep], section[keep], source[keep], target[keep], symbol[keep])
+    return Relocations(entry, section, source, target, symbol).take(keep)
 
 
 def _addends(symbols: SymbolTable, machine: Ints, kind: Ints, place: Ints) -> tuple[Ints, Ints]:

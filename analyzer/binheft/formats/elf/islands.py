@@ -32,10 +32,10 @@ def find_islands(image: Image, marks: Marks) -> Islands:
         gaps = _outside(code, whole)
         data = gaps.take(_holds_any(gaps, data.position))
     else:
-        data = Ranges.concat(data, whole.take(sections.name.startswith(b".data")[mixed]))
+        data = Ranges.concat([data, whole.take(sections.name.startswith(b".data")[mixed])])
     if image.firmware:
-        gaps = _outside(Ranges.concat(code, data), whole)
-        data = Ranges.concat(data, gaps.take(_is_text(image, gaps)))
+        gaps = _outside(Ranges.concat([code, data]), whole)
+        data = Ranges.concat([data, gaps.take(_is_text(image, gaps))])
     data = _outside(code, _merged(data))
     size = np.minimum(data.size, sections.end[sections.index_of(data.position)] - data.position)
     variables = _holds_variables(image)[sections.index_of(data.position)]

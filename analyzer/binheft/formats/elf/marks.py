@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
-
 import numpy as np
 
 from binheft.formats.elf.headers import SHF_EXECINSTR, Flavour, Machine, SectionHeaders, Type
 from binheft.formats.elf.symbols import Entries, SymbolType, anchors, entry_layout, read_entries
 from binheft.model.arrays import Bools, Bytes, Ints, filled, gather, pick
+from binheft.model.columns import Columns
 from binheft.model.frozen import frozen
 from binheft.model.image import Image, Mode, Modes
 from binheft.model.sections import Sections
@@ -19,7 +18,7 @@ _MAPPING_NAMES = {b"$a": Mode.ARM, b"$x": Mode.ARM, b"$t": Mode.THUMB, b"$d": Mo
 
 
 @frozen
-class Marks:
+class Marks(Columns):
     """One row for each symbol that has a place."""
 
     position: Ints
@@ -29,9 +28,6 @@ class Marks:
     is_local: Bools
     mode: Ints
     """UNKNOWN but for mapping symbols."""
-
-    def take(self, rows: Bools | Ints) -> Marks:
-        return Marks(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def modes(self, sections: Sections, default: Mode) -> Modes:
         mapping = self.mode != Mode.UNKNOWN

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
-
 import numpy as np
 
 from binheft.formats.elf import packed
@@ -29,10 +27,10 @@ from binheft.model.arrays import (
     filled,
     gather,
     ints,
-    joined,
     pick,
     spread,
 )
+from binheft.model.columns import Columns
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.image import Image, References
@@ -45,7 +43,7 @@ DYNAMIC_FORMS = (
 
 
 @frozen
-class Relocations:
+class Relocations(Columns):
     table: Ints
     """The section that holds the entry."""
     entry: Ints
@@ -57,14 +55,6 @@ class Relocations:
     type: Ints
     addend: Ints
     addend_in_place: Ints
-
-    @staticmethod
-    def concat(parts: list[Relocations]) -> Relocations:
-        if len(parts) == 1:
-            return parts[0]
-        return Relocations(
-            *(joined([getattr(part, f.name) for part in parts]) for f in fields(Relocations))
-        )
 
 
 def read_relocations(

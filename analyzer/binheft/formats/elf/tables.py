@@ -145,7 +145,7 @@ class ElfImage(Image):
     @cached_property
     def functions(self) -> Ranges:
         found = self._frames.functions
-        return Ranges.concat(found, self._arm_index.functions()) if self.stripped else found
+        return Ranges.concat([found, self._arm_index.functions()]) if self.stripped else found
 
     @cached_property
     def groups(self) -> Groups:

@@ -13,7 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, Records, ints, joined, pick
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Bytes,
+    Ints,
+    Records,
+    indexes,
+    ints,
+    joined,
+    pick,
+    sorted_with_order,
+)
 from binheft.model.frozen import frozen
 from binheft.model.image import Image, References
 
@@ -28,6 +39,7 @@ class Hits(NamedTuple):
     address: Ints
 
     def take(self, rows: Bools | Ints) -> Hits:
+        rows = indexes(rows)
         return Hits(self.offset[rows], self.address[rows])
 
     @staticmethod
@@ -161,11 +173,13 @@ class Writes:
     """The instructions that put something in a register."""
 
     def __init__(self, offset: Ints, register: Ints) -> None:
-        keys = ints(register) << 32 | offset
-        self._order = np.argsort(keys)
-        self._keys = keys[self._order]
+        self._keys, self._order = sorted_with_order(ints(register) << 32 | offset)
 
     def last_before(self, offset: Ints, register: Ints) -> Ints:
         """The row of the write that each of these instructions reads, or NOWHERE."""
-        rank = ints(np.searchsorted(self._keys, register << 32 | offset)) - 1
-        return np.where(pick(self._keys, rank) >> 32 == register, pick(self._order, rank), NOWHERE)
+        # In order, the search stays in the processor's cache.
+        wanted, order = sorted_with_order(register << 32 | offset)
+        rank, rows = np.searchsorted(self._keys, wanted) - 1, np.empty_like(order)
+        is_same = pick(self._keys, rank) >> 32 == wanted >> 32
+        rows[order] = np.where(is_same, pick(self._order, rank), NOWHERE)
+        return rows

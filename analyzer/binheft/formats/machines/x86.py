@@ -180,7 +180,9 @@ def words_within(code: Bytes, low: int, high: int) -> Hits:
     low, high = (min(max(bound, 0), 2**32 - 1) for bound in (low, high))
     count = (len(code) - AFTER) // 4
     words = (code[shift : shift + 4 * count].view("<u4") for shift in range(4))
-    place = joined([np.flatnonzero((w >= low) & (w < high)) * 4 + i for i, w in enumerate(words)])
+    place = joined(
+        [np.flatnonzero(w - low < max(high - low, 0)) * 4 + i for i, w in enumerate(words)]
+    )
     return Hits(place, ints(gather(code, place, "<u4")))
 
 
@@ -203,9 +205,11 @@ def _image_relative(window: Window) -> Hits:
 def _is_displacement(code: Bytes, place: Ints) -> Bools:
     """Whether each place follows a ModRM byte, or that and a SIB, that asks for 32 bits."""
     last, before = code[place - 1], code[place - 2]
-    plain = (last >> 6 == 2) & (last & 7 != 4) & (encoding.immediate_length(code, place - 1) >= 0)
+    plain = (last >> 6 == 2) & (last & 7 != 4)
     indexed = (before & 0xC7 == 0x84) | ((before & 0xC7 == 4) & (last & 7 == 5))
-    found: Bools = plain | (indexed & (encoding.immediate_length(code, place - 2) >= 0))
+    found = np.zeros(len(place), bool)
+    for rows, back in ((np.flatnonzero(plain), 1), (np.flatnonzero(indexed), 2)):
+        found[rows] |= encoding.immediate_length(code, place[rows] - back) >= 0
     return found
 
 
@@ -214,7 +218,8 @@ def _is_immediate(code: Bytes, place: Ints) -> Bools:
     last = code[place - 1]
     found: Bools = (last >> 3 == 0x17) | among(last, (0x68, 0x05, 0x2D, 0x3D))
     for size in (1, 2, 3, 5, 6):
-        opcode, modrm, sib = (code[place - size + ahead] for ahead in (-1, 0, 1))
-        takes_one = (opcode == 0x81) | ((opcode == 0xC7) & (modrm & 0x38 == 0))
-        found |= takes_one & (encoding.operand_size(modrm, sib) == size)
+        rows = np.flatnonzero(among(code[place - size - 1], (0x81, 0xC7)))
+        opcode, modrm, sib = (code[place[rows] - size + ahead] for ahead in (-1, 0, 1))
+        takes_one = (opcode == 0x81) | (modrm & 0x38 == 0)
+        found[rows] |= takes_one & (encoding.operand_size(modrm, sib) == size)
     return found
