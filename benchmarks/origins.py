@@ -18,6 +18,7 @@ from binheft.build.toolchains import find_toolchain
 from binheft.debuginfo.maps.reader import read_map
 from binheft.debuginfo.paths import LINKER, file_name
 from binheft.ledger.analysis import analyse, read_ledger
+from binheft.ledger.explained import shares_of
 from binheft.model.arrays import NOWHERE, Bools, filled, ints, spread
 from binheft.model.ledger import Labels
 from binheft.model.sections import Class
@@ -94,7 +95,7 @@ def read_only_shares(binary: Path) -> Shares:
         return int(size[wanted(labels)[labels.codes]].sum()) / int(size.sum())
 
     return Shares(
-        ledger.explained or 0.0,
+        shares_of(ledger).explained or 0.0,
         share("symbol", lambda labels: labels.named),
         share("unit", lambda labels: labels.named),
         share("unit", lambda labels: labels.names.equals(LINKER.encode())),

@@ -13,7 +13,7 @@ import numpy as np
 
 from binheft.files import map_file
 from binheft.formats import layout
-from binheft.formats.bundle import Bundle, FatWrapper, Part, joined_sections
+from binheft.formats.bundle import Bundle, Part, joined_sections
 from binheft.formats.containers import Container
 from binheft.formats.containers.ar import is_thin, read_archive
 from binheft.formats.layout import Members
@@ -89,7 +89,7 @@ def open_binary(path: Path, arch: str | None = None) -> Binary:
         if arch:
             return Binary(images)
         header = Architecture(HEADER_ROW)
-        return Binary(images, FatWrapper(Format.MACHO, header, False, data, fat.own, slices=images))
+        return Binary(images, Image(Format.MACHO, header, False, data, fat.own))
 
 
 def archive_batches(path: Path, smallest: int) -> Iterator[Image]:

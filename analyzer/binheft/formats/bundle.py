@@ -36,13 +36,6 @@ def joined_sections(parts: list[Part], own: Sections) -> Sections:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FatWrapper(Image):
-    """A fat file's own header and padding."""
-
-    slices: list[Image]
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
 class Bundle(Image):
     parts: list[Part]
 
@@ -62,7 +55,7 @@ class Bundle(Image):
 
     @cached_property
     def symbols(self) -> Symbols:
-        tables = [Symbols.none()]
+        tables = []
         for part in self._placed:
             own = part.image.symbols
             position, member = shifted(own.position, part.position), pick(part.members, own.member)

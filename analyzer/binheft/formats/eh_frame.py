@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+from array import array
 from typing import NamedTuple
 
 import numpy as np
 
 from binheft.model.arrays import (
     NOWHERE,
-    Bytes,
     Ints,
     among,
     factorize,
     filled,
     gather,
     ints,
-    joined,
-    pick,
 )
 from binheft.model.frozen import frozen
 from binheft.model.image import Claim, Image, Kind, Ranges, References
@@ -52,9 +50,7 @@ class _Shared(NamedTuple):
 
 
 def read_frames(image: Image, sections: Ints) -> Frames:
-    walks = [_record_starts(image.contents(section), image.byte_order) for section in sections]
-    section = np.repeat(sections, [len(walk) for walk in walks])
-    within = joined(walks)
+    section, within = _record_starts(image, sections)
     offset = image.sections.file_offset[section] + within
     position = image.sections.start[section] + within
     word = f"{image.byte_order}u4"
@@ -93,12 +89,10 @@ def read_frames(image: Image, sections: Ints) -> Frames:
 
 def exception_tables(image: Image, table: Ints, function: Ints) -> Claim:
     """A table states no length, but the tables lie end to end."""
-    section = image.sections.index_of(table)
-    rows = np.flatnonzero(pick(image.sections.classes, section) == Class.UNWIND)
+    rows = np.flatnonzero(image.sections.in_class(table, Class.UNWIND))
     rows = rows[np.argsort(table[rows], kind="stable")]
-    start = table[rows]
-    end = np.minimum(np.append(start[1:], image.sections.span), image.sections.end[section[rows]])
-    return Claim(Kind.UNWIND, EXCEPTION_TABLES, start, end - start, function[rows])
+    size = image.sections.up_to_next(table[rows])
+    return Claim(Kind.UNWIND, EXCEPTION_TABLES, table[rows], size, function[rows])
 
 
 def caught_types(image: Image, tables: Claim) -> References:
@@ -135,17 +129,21 @@ def _leading_number(word: Ints) -> tuple[Ints, Ints]:
     return value, length
 
 
-def _record_starts(content: Bytes, order: str) -> Ints:
-    """Each record gives its own length, so this one walk cannot be done in bulk."""
-    words = content[: len(content) // 4 * 4].view(f"{order}u4").astype(np.uint32)
-    lengths, starts, at, last = memoryview(words.tobytes()).cast("I"), [], 0, len(words) - 1
-    while at < last:
-        starts.append(at)
-        at += 1 + (lengths[at] >> 2)
-    start = ints(starts)
-    length = ints(words[start])
-    broken = (length % 4 != 0) | (start + length // 4 > last)
-    return ints(start[(length > 0) & (np.cumsum(broken) == 0)] * 4)
+def _record_starts(image: Image, sections: Ints) -> tuple[Ints, Ints]:
+    """The section of each, and its offset there. Each gives its own length, so this is a walk."""
+    starts, counts = array("q"), []
+    for section in sections.tolist():
+        content, before = image.contents(section), len(starts)
+        words = content[: len(content) // 4 * 4].view(f"{image.byte_order}u4")
+        lengths, at, last = words.astype(np.uint32).data, 0, len(words) - 1
+        while at < last and not (length := lengths[at]) & 3:
+            if length:
+                starts.append(at)
+            at += 1 + (length >> 2)
+        if at > last + 1:
+            starts.pop()
+        counts.append(len(starts) - before)
+    return np.repeat(sections, ints(counts)), 4 * np.frombuffer(starts, np.int64)
 
 
 def _type(image: Image, encoding: int) -> str:

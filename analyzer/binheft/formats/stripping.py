@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from binheft.formats import layout
-from binheft.formats.bundle import Bundle, FatWrapper
+from binheft.formats.bundle import Bundle
 from binheft.model.arrays import Bools, Ints, among, factorize
 from binheft.model.image import Image
 from binheft.model.names import combined_hashes
@@ -20,10 +19,11 @@ from binheft.model.sections import Class, SectionFlag, Sections
 
 if TYPE_CHECKING:
     from binheft.formats.elf.image import ElfImage
+    from binheft.formats.elf.linked import LinkedElf
+    from binheft.formats.macho.image import MachOImage
 
 # Classed as debug information, but strip leaves them.
 _LEFT_BY_STRIP = (b".gnu_debuglink", b".gnu_debugdata", b".gnu_debugaltlink", b".BTF", b".ctf")
-_SYMBOL_TABLES = (b".symtab", b".strtab", b"[symbol table]", b"[string table]")
 _SHF_GROUP = 0x200
 _PE_SECTION_HEADER = 40
 # A section's header, and its entry in the symbol table.
@@ -34,18 +34,14 @@ _CODE_SIGNATURE_PAGE, _CODE_SIGNATURE_HASH = 4096, 32
 def stripped_size(image: Image) -> int:
     if image.stored_size is not None:
         return image.stored_size
-    if isinstance(image, FatWrapper):
-        from binheft.formats.containers.fat import fat_overhead
-
-        return fat_overhead(image.data, [stripped_size(own) for own in image.slices])
     sections = image.sections
     size = int(sections.file_size.sum())
     if not image.linked:
         return size - _debug_of_objects(image)
     if image.format == Format.ELF:
-        return _linked_elf(cast("ElfImage", image))
+        return _linked_elf(cast("LinkedElf", image))
     if image.format == Format.MACHO:
-        return min(size, _linked_macho(image))
+        return min(size, _linked_macho(cast("MachOImage", image)))
     if image.format == Format.PE:
         return size - _shed_by_pe(image)
     return size - _size_of(sections, _debug(sections))
@@ -67,14 +63,13 @@ def _debug_of_objects(image: Image) -> int:
     if isinstance(image, Bundle):
         return sum(_debug_of_objects(part.image) for part in image.parts)
     sections = image.sections
-    gone = _debug(sections) & ~sections.name.startswith(*_SYMBOL_TABLES)
-    size, declared = (
-        _size_of(sections, gone),
-        int((gone & ~sections.has(SectionFlag.MADE_UP)).sum()),
-    )
+    gone = _debug(sections) & ~sections.name.startswith(b".symtab", b".strtab")
+    gone[sections.made_up("[symbol table]", "[string table]")] = False
+    size = _size_of(sections, gone)
     if image.format == Format.ELF:
         return size + _elf_records(cast("ElfImage", image), gone)
     header = {Format.COFF: _COFF_SECTION_COST, Format.MACHO: 56 + 3 * image.pointer_size}
+    declared = int((gone & ~sections.has(SectionFlag.MADE_UP)).sum())
     return size + declared * header.get(image.format, 0)
 
 
@@ -97,7 +92,7 @@ def _elf_records(image: ElfImage, gone: Bools) -> int:
     return size
 
 
-def _linked_elf(image: ElfImage) -> int:
+def _linked_elf(image: LinkedElf) -> int:
     from binheft.formats.elf.headers import SHF_ALLOC, STATIC_RELOCATIONS, Type
 
     headers, sections = image.headers, image.sections
@@ -115,15 +110,17 @@ def _linked_elf(image: ElfImage) -> int:
     end += 1 + sum(len(name) + 1 for name, after in following if not after.startswith(name))
     table = int((~gone).sum()) * (16 + 6 * image.pointer_size)
     return (
-        _aligned(end, image.pointer_size) + table + _size_of(sections, sections.named("[overlay]"))
+        _aligned(end, image.pointer_size)
+        + table
+        + _size_of(sections, sections.made_up("[overlay]"))
     )
 
 
-def _loaded_end(image: ElfImage, gone: Ints) -> int:
+def _loaded_end(image: LinkedElf, gone: Ints) -> int:
     """A segment that an editor such as patchelf put after the debug sections moves up."""
-    headers = image.sections.name.equals(b"[ELF headers]")
+    headers = image.sections.made_up("[ELF headers]")
     end, page = _size_of(image.sections, headers), image.load_alignment or 4096
-    for segment in sorted(image.loading.segments if image.loading else ()):
+    for segment in sorted(image.loading.segments):
         offset = segment.file_offset
         if (gone < offset).any():
             offset = min(offset, end + (offset - end) % page)
@@ -135,7 +132,8 @@ def _loaded_end(image: ElfImage, gone: Ints) -> int:
 def _shed_by_pe(image: Image) -> int:
     """Debug data in a loaded section stays, as does the record that names the PDB."""
     sections = image.sections
-    gone = _debug(sections) & ~sections.name.equals(b"[debug data]")
+    gone = _debug(sections)
+    gone[sections.made_up("[debug data]")] = False
     dropped = int((gone & (sections.vm_size > 0)).sum())
     if not dropped:
         return _size_of(sections, gone)
@@ -143,27 +141,25 @@ def _shed_by_pe(image: Image) -> int:
     optional = int(image.data[start + 20 : start + 22].view("<u2")[0])
     alignment = int(image.data[start + 60 : start + 64].view("<u4")[0])
     table_end = start + 24 + optional + (len(image.segments) - 1 - dropped) * _PE_SECTION_HEADER
-    spare = _size_of(sections, sections.named("[PE headers]")) - _aligned(table_end, alignment)
+    spare = _size_of(sections, sections.made_up("[PE headers]")) - _aligned(table_end, alignment)
     return _size_of(sections, gone) + max(spare, 0)
 
 
-def _linked_macho(image: Image) -> int:
+def _linked_macho(image: MachOImage) -> int:
     """Only undefined symbols stay in the table: dyld finds the exports in their trie."""
-    from binheft.formats.macho.commands import read_commands
-    from binheft.formats.macho.symbols import EXTERNAL, KIND, STAB, SymbolTable
+    from binheft.formats.macho.symbols import EXTERNAL, KIND, STAB
 
-    sections = image.sections
+    sections, table = image.sections, image.table
     size = int(sections.file_size.sum())
-    whole = layout.whole(int(sections.file_offset[sections.file_size > 0].min()), size)
-    table = SymbolTable(image.data, whole, [read_commands(image.data, whole, 0)])
     referenced_dynamically = table.description & 0x10 != 0
     stays = table.type & (STAB | KIND | EXTERNAL) == EXTERNAL
     stays |= referenced_dynamically & (table.type & STAB == 0)
-    gone = _debug(sections) | sections.name.equals(b"[dynamic symbols]", b"[dynamic strings]")
+    gone = _debug(sections)
+    gone[sections.made_up("[dynamic symbols]", "[dynamic strings]")] = True
     if stays.all():
         return size
     strings = _aligned(2 + int((table.spelled.lengths[stays] + 1).sum()), image.pointer_size)
     shed = _size_of(sections, gone) - int(stays.sum()) * table.step - strings
-    if len(sections.named("[code signature]")):
+    if len(sections.made_up("[code signature]")):
         shed += shed // _CODE_SIGNATURE_PAGE * _CODE_SIGNATURE_HASH
     return size - shed

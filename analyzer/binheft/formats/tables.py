@@ -26,7 +26,7 @@ from binheft.model.arrays import (
 )
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
-from binheft.model.image import Claim, Kind
+from binheft.model.image import Claim, Image, Kind
 from binheft.model.names import Names
 from binheft.model.sections import Class, SectionFlag, Sections
 
@@ -89,8 +89,8 @@ def whole_sections(
 
 def entries(kind: Kind, label: str, position: Ints, size: Ints | int, cause: Ints) -> Claim:
     """A claim of the entries that have a place and a cause. A later claim takes the others."""
-    sizes = filled(len(position), size) if isinstance(size, int) else size
-    keep = (position >= 0) & (cause >= 0) & (sizes > 0)
+    sizes = np.broadcast_to(size, len(position))
+    keep = np.flatnonzero((position >= 0) & (cause >= 0) & (sizes > 0))
     return Claim(kind, label, position[keep], sizes[keep], cause[keep])
 
 
@@ -151,3 +151,10 @@ def few_names(data: Bytes, starts: Ints, ends: Ints) -> Names:
         if (room := room - len(names[-1])) < 0:
             raise MalformedError("damaged: the names in a string table overlap")
     return Names.of(names).take(codes)
+
+
+def texts_at(image: Image, positions: Ints) -> Names:
+    """As `few_names`, within the section of each position. Empty where the file has no bytes."""
+    sections, offset = image.sections, image.sections.offset_of(positions)
+    end = pick(sections.file_offset + sections.file_size, sections.index_of(positions))
+    return few_names(image.data, offset, np.where(offset < 0, 0, end))

@@ -15,6 +15,7 @@ from binheft.formats.binary import Binary, open_binary, reading
 from binheft.formats.scanning import data_references, stored_pointers
 from binheft.ledger.combine import combined
 from binheft.ledger.evidence import has_lost_names
+from binheft.ledger.explained import open_ended
 from binheft.ledger.groupings import Grouping, grouping_of
 from binheft.ledger.identity import defining_members, symbol_labels
 from binheft.ledger.layers import Attribution
@@ -22,14 +23,14 @@ from binheft.ledger.range_views import edges_of, with_range_views
 from binheft.ledger.sections import by_section, classed, described, reader_views, with_rows
 from binheft.model.arrays import Ints, distinct
 from binheft.model.debug import DebugInfo
+from binheft.model.delivery import Delivery
 from binheft.model.errors import BinheftError
-from binheft.model.image import Image, Kind, References
+from binheft.model.image import Image, References
 from binheft.model.ledger import Aliases, Lack, Ledger
 from binheft.model.names import Names
 from binheft.model.owners import Owner
 from binheft.model.platforms import Format
 from binheft.model.ranges import NamedRanges
-from binheft.model.sections import Class
 from binheft.model.size import CAUSE_LABELS, ORIGIN_VIEWS, SYMBOL_VIEWS, Companions, Explain, Needs
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -108,7 +109,7 @@ class Analysis:
         image = self.image
         with reading(self.path):
             # The scan of the code has the most temporaries, so it comes while least is held.
-            references, symbols, claims = self.references, self.symbols, list(image.claims)
+            references, claims, symbols = self.references, list(image.claims), self.symbols
             if self.for_ledger_only:
                 _ = self._description, self._members, self._pointer_sources
                 del self.references, self._pointers
@@ -135,15 +136,12 @@ class Analysis:
         ledger.labels["symbol"] = symbol_labels(ranges, symbols, scopes, self._members)
         if self.with_origins:
             ledger.labels.update(origin_labels(image, self.path, self.debug, symbols, ranges))
-        read_only = ledger.classes == Class.RODATA
-        total = int(ledger.vm[read_only].sum())
-        unnamed = int(ledger.vm[read_only & (ranges.kind == Kind.UNNAMED)].sum())
         return replace(
             with_range_views(ledger, image.sections, ranges, self.views),
             # The symbols' names come first in the blob of all owners, so the aliases can share it.
             aliases=Aliases(aliases.symbol, replace(aliases.names, blob=ranges.names.blob)),
-            explained=1 - unnamed / total if total else 1.0,
             lacks=ledger.lacks | lacks,
+            open_ended=open_ended(ranges, symbols.name),
         )
 
     def owners(self, rows: Ints) -> list[Owner]:
@@ -251,12 +249,15 @@ def whole_ledger(path: Path, binary: Binary, ledgers: list[Ledger]) -> Ledger:
     """The ledger of a file, from those of its images."""
     if binary.wrapper is None:
         return ledgers[0]
+    from binheft.formats.containers.fat import HEADER_ROW, fat_overhead
+
     whole = combined(ledgers, path.name)
     _, wrapper = by_section(path, binary.wrapper)
     for view in whole.labels.keys() - wrapper.labels.keys():
         wrapper.labels[view] = wrapper.labels["section"]
-    wrapper = replace(wrapper, architecture="", explained=whole.explained)
-    return combined([whole, wrapper], path.name)
+    stripped = [own.delivery.totals()["stripped"] for own in ledgers]
+    delivery = Delivery({HEADER_ROW: fat_overhead(binary.wrapper.data, stripped)})
+    return combined([whole, replace(wrapper, architecture="", delivery=delivery)], path.name)
 
 
 def analysis_of(

@@ -7,6 +7,7 @@ import numpy as np
 from binheft.formats.literals import Literals
 from binheft.ledger import anonymous
 from binheft.ledger.demangle import is_rust
+from binheft.ledger.explained import LONGEST_UNSIZED
 from binheft.ledger.gpu import paint_gpu_code
 from binheft.ledger.layers import Layers
 from binheft.ledger.literals import cut_at_uses, unowned_literals
@@ -35,8 +36,6 @@ _VTABLES = (b"_ZTV", b"_ZTT", b"_ZTC", b"??_7", b"??_8")
 _RTTI = (b"_ZTI", b"_ZTS", b"??_R")
 _SAMPLE = 4096
 
-# The gap after a symbol may hold any number of things that have no name.
-_LONGEST_UNSIZED = 64 << 10
 # The C runtime gives it no size, and it comes just before the first variables of a program.
 _ONE_WORD = (b"__dso_handle",)
 
@@ -139,11 +138,11 @@ def _input_sections(debug: DebugInfo) -> Ranges:
 
 
 def _longest_extents(image: Image, unsized: Symbols, exports_only: bool) -> Ints:
-    """With every name known, a variable ends where the next starts, however far that is."""
+    """With every name known, a variable is kept whole here, and bounded where it is shown."""
     doubtful = exports_only | (unsized.has(SymbolFlag.FUNCTION) & image.linked)
     # A function that an unwind table knows has its end from there.
     doubtful &= ~among(unsized.position, image.functions.position)
-    longest = np.where(doubtful, _LONGEST_UNSIZED, image.sections.span)
+    longest = np.where(doubtful, LONGEST_UNSIZED, image.sections.span)
     longest[unsized.name.equals(*_ONE_WORD)] = image.pointer_size
     return longest
 

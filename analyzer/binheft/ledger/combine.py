@@ -11,6 +11,7 @@ from binheft.formats.binary import no_such_slice, same_architecture
 from binheft.ledger.groupings import ELSEWHERE, labels_of
 from binheft.model.arrays import (
     Ints,
+    combined_codes,
     distinct,
     factorize,
     filled,
@@ -52,7 +53,7 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
     return Ledger(
         name,
         ", ".join(_each_once(name for own in ledgers for name in own.format.split(", "))),
-        ", ".join(_each_once(name for own in ledgers for name in own.architecture.split(", "))),
+        ", ".join(_each_once(name for own in ledgers for name in own.architectures)),
         "; ".join(_each_once(ledger.compiler for ledger in ledgers)),
         joined([ledger.file for ledger in ledgers]),
         joined([ledger.vm for ledger in ledgers]),
@@ -61,7 +62,6 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
         np.concatenate([ledger.inferred for ledger in ledgers]),
         _joined_labels(ledgers, views),
         aliases,
-        _explained(ledgers),
         _each_once(source for ledger in ledgers for source in ledger.sources),
         _each_once(note for ledger in ledgers for note in ledger.notes),
         delivery=Delivery.of_all([ledger.delivery for ledger in ledgers]),
@@ -70,6 +70,7 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
         needed=_each_once(name for own in needed for name in own) if needed else None,
         load_alignment=min(filter(None, (own.load_alignment for own in ledgers)), default=0),
         account=min(ledger.account for ledger in ledgers),
+        open_ended=_each_once(name for ledger in ledgers for name in ledger.open_ended),
     )
 
 
@@ -114,17 +115,14 @@ def only_slice(ledger: Ledger, arch: str) -> Ledger:
     names = slices.names.texts()
     chosen = np.array([same_architecture(name, arch) for name in names], bool)
     if not chosen.any():
-        raise no_such_slice(arch, ledger.architecture.split(", "))
+        raise no_such_slice(arch, ledger.architectures)
     if chosen.all():
         return ledger
     ledger, name = ledger.take(chosen[slices.codes]), names[int(chosen.argmax())]
-    read_only = ledger.vm * (ledger.classes == Class.RODATA)
-    unnamed = int(read_only[ledger.kinds == Kind.UNNAMED].sum())
     stripped = (ledger.delivery.stripped or {}).get(name)
     return replace(
         ledger,
         architecture=name,
-        explained=ledger.explained and 1 - unnamed / max(1, int(read_only.sum())),
         delivery=replace(ledger.delivery, stripped=None if stripped is None else {name: stripped}),
     )
 
@@ -162,33 +160,16 @@ def _packed(repeated: Names) -> Names:
 
 def rows_with_equal_owners(ledger: Ledger) -> tuple[Ints, Ints]:
     """A group for each row, and each group's first row. No view can tell such rows apart."""
-    key, span = ints(ledger.inferred), 2
     # Several labels may go by one column, as those of a section do.
     codes = {id(label.codes): label.codes for _, label in sorted(ledger.labels.items())}
-    for column in (ledger.classes, ledger.kinds, *codes.values()):
-        if (count := int(column.max(initial=0)) + 1) == 1:
-            continue
-        if span * count >= 2**63:
-            key, first = factorize(key)
-            span = len(first)
-        key, span = key * count + column, span * count
-    group, first = factorize(key)
+    group, first = combined_codes(
+        [*codes.values(), ledger.classes, ledger.kinds, ints(ledger.inferred)]
+    )
     # In the order of the file, neighbours are alike and no enum's numbering shows.
-    is_first = np.zeros(len(key), bool)
+    is_first = np.zeros(len(group), bool)
     is_first[first] = True
     return (np.cumsum(is_first) - 1)[first][group], np.flatnonzero(is_first)
 
 
 def _each_once(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, texts)))
-
-
-def _explained(ledgers: Sequence[Ledger]) -> float | None:
-    explained = total = 0.0
-    for ledger in ledgers:
-        if ledger.explained is None:
-            return None
-        read_only = int(ledger.vm.sum(where=ledger.classes == Class.RODATA))
-        explained += ledger.explained * read_only
-        total += read_only
-    return explained / total if total else 1.0

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binheft.ledger.combine import only_slice
+from binheft.ledger.explained import shares_of
 from binheft.ledger.groupings import Grouping, Groupings
 from binheft.ledger.regions import by_region
 from binheft.ledger.renames import find_renames
@@ -52,7 +53,7 @@ def compare_ledgers(before: Ledger, after: Ledger, query: Query) -> Comparison:
         before.totals(),
         after.totals(),
         tree_of(groupings, query).rows(query.top, make_row),
-        (before.explained, after.explained),
+        (shares_of(before).explained, shares_of(after).explained),
         (*notes, *stand_in_notes(query, before, after)),
         breakdown,
         (before.delivery, after.delivery),
@@ -110,7 +111,7 @@ def _change_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:
 
 def _shared_slices(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[str]]:
     """A fat file against a thin one is compared in the architecture that both have."""
-    old, new = set(before.architecture.split(", ")), set(after.architecture.split(", "))
+    old, new = set(before.architectures), set(after.architectures)
     if "binary" in after.labels or len(old & new) != 1 or old == new or min(len(old), len(new)) > 1:
         return before, after, []
     (shared,) = old & new

@@ -47,7 +47,8 @@ def with_default_views(query: Query, ledger: Ledger) -> Query:
         return query
     if "binary" in ledger.labels:
         return replace(query, by=("binary",))
-    return replace(query, by=("slice", "section") if "," in ledger.architecture else ("section",))
+    is_fat = len(ledger.architectures) > 1
+    return replace(query, by=("slice", "section") if is_fat else ("section",))
 
 
 def explorer_views(query: Query, ledger: Ledger) -> tuple[str, ...]:

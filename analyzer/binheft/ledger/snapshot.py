@@ -59,7 +59,7 @@ def read_snapshot(path: Path, arch: str | None = None) -> Snapshot:
 
 
 def _of_architecture(artifact: Artifact, arch: str) -> Artifact:
-    held = {own: own.ledger.architecture.split(", ") for own in artifact.binaries}
+    held = {own: own.ledger.architectures for own in artifact.binaries}
     kept = [own for own in held if any(same_architecture(name, arch) for name in held[own])]
     if held and not kept:
         raise no_such_slice(arch, (name for names in held.values() for name in names))

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from binheft.ledger.combine import LABELS, rows_with_equal_owners
-from binheft.ledger.snapshot_file import ColumnReader, ColumnWriter, Json, damaged, field, items
+from binheft.ledger.snapshot_file import ColumnReader, ColumnWriter, Json, field, items
 from binheft.ledger.snapshot_records import member_named, read_fields, write_fields
 from binheft.model.arrays import Ints, ints, sum_by
 from binheft.model.image import Kind
@@ -51,7 +51,7 @@ def read_ledger(record: Json, name: str, columns: ColumnReader) -> Ledger:
     }
     aliases = field(record, "aliases", dict)
     aliased = columns.integers(field(aliases, "symbol", dict), below=len(labels["symbol"].names))
-    ledger = Ledger(
+    return Ledger(
         name=name,
         file=file,
         vm=columns.integers(field(record, "vm", dict), rows),
@@ -62,9 +62,6 @@ def read_ledger(record: Json, name: str, columns: ColumnReader) -> Ledger:
         aliases=Aliases(aliased, columns.names(field(aliases, "names", dict), len(aliased))),
         **read_fields(Ledger, record, besides=_NOT_RECORDS),
     )
-    if ledger.explained is not None and not 0 <= ledger.explained <= 1:
-        raise damaged("'explained' is not a share")
-    return ledger
 
 
 def read_labels(record: Json, rows: int, columns: ColumnReader) -> Labels:

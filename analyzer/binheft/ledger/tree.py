@@ -18,6 +18,7 @@ from binheft.ledger.sums import Figures, Sums
 from binheft.model.arrays import (
     Bools,
     Ints,
+    combined_codes,
     distinct,
     factorize,
     ints,
@@ -59,12 +60,7 @@ def leaves_of(codes: Sequence[Ints], counts: Sequence[int]) -> tuple[Ints, list[
     """The leaf of each row, and for each view the group of each leaf. Leaves sort by path."""
     if len(codes) == 1:
         return codes[0], [np.arange(counts[0])]
-    path, span = ints(codes[0]), counts[0]
-    for own, count in zip(codes[1:], counts[1:], strict=True):
-        if span * count >= 1 << 62:
-            path, span = factorize(path)[0], len(path)
-        path, span = path * count + own, span * count
-    leaf, first_row = factorize(path)
+    leaf, first_row = combined_codes(codes)
     return leaf, [own[first_row] for own in codes]
 
 

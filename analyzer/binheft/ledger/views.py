@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from binheft.ledger.demangle import display_name
+from binheft.ledger.explained import shares_of, with_bounds
 from binheft.ledger.groupings import Grouping, Groupings, grouping_of
 from binheft.ledger.regions import by_region
 from binheft.ledger.selection import explorer_views, stand_in_notes, tree_of, with_default_views
 from binheft.ledger.tree import Node
 from binheft.model.arrays import NOWHERE, Bools, filled, stable_order
 from binheft.model.ledger import Ledger
-from binheft.model.sections import Class
 from binheft.model.size import Breakdown, Query, Size, SizeResult, SizeRow
 
 
 def size_result(ledger: Ledger, query: Query) -> SizeResult:
-    query = with_default_views(query, ledger)
+    query, ledger = with_default_views(query, ledger), with_bounds(ledger)
     if "region" in query.by:
         ledger = by_region(ledger)
     groupings = Groupings(ledger)
@@ -47,8 +47,7 @@ def size_result(ledger: Ledger, query: Query) -> SizeResult:
         ledger.totals(),
         Size(sum(row.file for row in rows), sum(row.vm for row in rows)),
         rows,
-        ledger.explained,
-        _named_share(ledger),
+        *shares_of(ledger),
         ledger.sources,
         (*ledger.notes, *stand_in_notes(query, ledger)),
         breakdown,
@@ -76,15 +75,6 @@ class _Aliases:
         own = self._symbols.labels.names.raw(group)
         others = {self._names.raw(row) for row in range(first, stop)} - {own}
         return tuple(sorted(set(map(display_name, others)) - {display_name(own)})) if others else ()
-
-
-def _named_share(ledger: Ledger) -> float | None:
-    if "symbol" not in ledger.labels:
-        return None
-    labels, rows = ledger.labels["symbol"], np.flatnonzero(ledger.classes == Class.RODATA)
-    named = labels.named[labels.codes[rows]]
-    total = int(ledger.vm[rows].sum())
-    return int(ledger.vm[rows[named]].sum()) / total if total else 1.0
 
 
 def view_names(ledger: Ledger, view: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Array types, and the bulk operations that stand in for a loop over entries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,9 @@ NOWHERE = -1
 """The position, address or index of something that has none."""
 
 _FEW, _RUN = 16, 512
+
+# Until it has freed a larger block, glibc gives each temporary array fresh pages, which fault.
+np.empty(3 << 20, np.uint8)
 
 
 def ints(values: Any = ()) -> Ints:
@@ -134,7 +137,7 @@ def _ranks(starts: Ints, points: Ints) -> Ints:
 
 def rows_of(keys: NDArray[Any], wanted: NDArray[Any]) -> Ints:
     """For each of `wanted`, the last row of `keys` that equals it, or NOWHERE."""
-    if not len(keys):
+    if not len(keys) or not len(wanted):
         return filled(len(wanted), NOWHERE)
     order = np.argsort(keys, kind="stable")
     rows = order[np.searchsorted(keys[order], wanted, "right") - 1]
@@ -223,6 +226,19 @@ def factorize(keys: NDArray[Any]) -> tuple[Ints, Ints]:
     codes = np.empty(len(keys), np.int64)
     codes[order] = np.cumsum(first) - 1
     return codes, np.minimum.reduceat(order, np.flatnonzero(first)) if len(keys) else ints()
+
+
+def combined_codes(columns: Iterable[Ints]) -> tuple[Ints, Ints]:
+    """As `factorize`, for the rows of several columns of codes, the most significant first."""
+    key, span = ints(0), 1
+    for column in columns:
+        count = int(column.max(initial=0)) + 1
+        if span * count >= 1 << 62:
+            key, first = factorize(key)
+            span = len(first)
+        if count > 1 or span == 1:
+            key, span = key * count + column, span * count
+    return factorize(key)
 
 
 def sum_by(codes: NDArray[Any], values: NDArray[Any], count: int) -> Ints:

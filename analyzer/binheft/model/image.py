@@ -35,7 +35,6 @@ from binheft.model.regions import Firmware
 from binheft.model.sections import Sections
 from binheft.model.symbols import Symbols
 
-_TERMINATED = re.compile(rb"[^\0]{0,1024}")
 _UPX = re.compile(rb"UPX!|UPX0\0")
 
 
@@ -339,15 +338,6 @@ class Image:
         numbers = filled(len(positions), 0)
         numbers[held] = ints(gather(self.data, offsets[held], dtype))
         return numbers
-
-    def texts_at(self, positions: Ints) -> Names:
-        """A few terminated strings, without a scan of the tables that hold them."""
-        sections, view, texts = self.sections, self.data.data, []
-        ends = pick(sections.file_offset + sections.file_size, sections.index_of(positions))
-        for start, end in zip(sections.offset_of(positions).tolist(), ends.tolist(), strict=True):
-            match = _TERMINATED.match(view, start, end) if start >= 0 else None
-            texts.append(match[0] if match else b"")
-        return Names.of(texts)
 
     def class_at(self, positions: Ints) -> Ints:
         """The Class of the byte at each position, or NOWHERE."""

@@ -8,7 +8,17 @@ from enum import Flag, auto
 
 import numpy as np
 
-from binheft.model.arrays import Bools, Ints, among, ints, joined, offsets_of, sum_by, zeros
+from binheft.model.arrays import (
+    Bools,
+    Ints,
+    among,
+    indexes,
+    ints,
+    joined,
+    offsets_of,
+    sum_by,
+    zeros,
+)
 from binheft.model.delivery import Delivery
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
@@ -157,8 +167,6 @@ class Ledger:
     labels: dict[str, Labels]
     """Always section, segment, member and slice; when attributed, symbol, unit and library."""
     aliases: Aliases = field(default_factory=Aliases)
-    explained: float | None = None
-    """The share of read-only data that is of a known kind. None unless attributed."""
     sources: tuple[str, ...] = ()
     """Where the names came from."""
     notes: tuple[str, ...] = ()
@@ -169,8 +177,15 @@ class Ledger:
     """The shared libraries that it loads. None where that was not recorded."""
     load_alignment: int = 0
     account: int = ACCOUNT
+    open_ended: tuple[str, ...] = ()
+    """The long variables whose ends nothing marks, still mangled."""
+
+    @property
+    def architectures(self) -> list[str]:
+        return self.architecture.split(", ")
 
     def take(self, rows: Ints | Bools) -> Ledger:
+        rows = indexes(rows)
         return replace(
             self,
             file=self.file[rows],

@@ -138,6 +138,11 @@ class Sections(Columns):
     def named(self, name: str) -> Ints:
         return ints(np.flatnonzero(self.name.equals(name.encode())))
 
+    def made_up(self, *names: str) -> Ints:
+        """Our own rows of these names. A file may call a section anything."""
+        rows = np.flatnonzero(self.has(SectionFlag.MADE_UP))
+        return rows[self.name.take(rows).equals(*map(str.encode, names))]
+
     def index_of(self, positions: Ints) -> Ints:
         """The section that holds each position, or NOWHERE."""
         return containing(self.start, self.end, positions)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntFlag, auto
 
-from binheft.model.arrays import NOWHERE, Bools, Ints, filled, has_bits, ints
+from binheft.model.arrays import NOWHERE, Bools, Ints, filled, has_bits
 from binheft.model.columns import Columns
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
@@ -58,7 +58,7 @@ class Symbols(Columns):
 
     @staticmethod
     def none() -> Symbols:
-        return Symbols.of(Names.of(), ints(), ints(), ints())
+        return Symbols.concat([])
 
     def __len__(self) -> int:
         return len(self.position)

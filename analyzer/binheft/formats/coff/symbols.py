@@ -17,6 +17,7 @@ from binheft.model.arrays import (
     Ints,
     among,
     batches,
+    flags_of,
     gather,
     ints,
     offsets_of,
@@ -164,14 +165,14 @@ class SymbolTable:
         in_code = pick(sections.classes, self.section) == Class.CODE
         weak = (self.storage == WEAK_EXTERNAL) | self.common
         external = (self.storage == EXTERNAL) | weak
-        return ints(
-            (self.is_function | in_code & ~self.is_mark & ~self.names_section)
-            * int(SymbolFlag.FUNCTION)
-            + external * int(SymbolFlag.GLOBAL)
-            + weak * int(SymbolFlag.WEAK)
-            + (external & (self.number == 0) & ~self.common) * int(SymbolFlag.UNDEFINED)
-            + self.is_mark * int(SymbolFlag.LABEL)
-        )
+        flags = {
+            SymbolFlag.FUNCTION: self.is_function | in_code & ~self.is_mark & ~self.names_section,
+            SymbolFlag.GLOBAL: external,
+            SymbolFlag.WEAK: weak,
+            SymbolFlag.UNDEFINED: external & (self.number == 0) & ~self.common,
+            SymbolFlag.LABEL: self.is_mark,
+        }
+        return flags_of(flags)
 
     def owns_bytes(self, sections: Sections) -> Bools:
         """False for section, file and debug entries, and for labels inside a function."""

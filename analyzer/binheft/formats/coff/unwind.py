@@ -6,7 +6,7 @@ from binheft.formats.coff.headers import AMD64, Headers
 from binheft.formats.coff.relocations import Relocations
 from binheft.formats.eh_frame import read_frames
 from binheft.formats.tables import entries, whole_sections
-from binheft.model.arrays import NOWHERE, Ints, among, factorize, pick
+from binheft.model.arrays import NOWHERE, Ints, among, factorize
 from binheft.model.image import Claim, Image, Kind
 from binheft.model.sections import Class
 
@@ -30,17 +30,13 @@ def unwind_claims(image: Image, headers: Headers, found: Relocations, owner: Int
     last = last[unwind[sections.index_of(target[last])]]
     function = target[first][np.searchsorted(source[first], source[last] - word[last])]
     data = target[last]
-    ends = np.minimum(
-        np.append(data[1:], sections.span)[: len(data)], pick(sections.end, sections.index_of(data))
-    )
-
     tied = np.flatnonzero(unwind[: len(owner)] & (owner != NOWHERE))
     # What the linker may fold by its own name, such as `_TI1H`, is its own symbol.
     tied = tied[sections.index_of(owner[tied]) != tied]
     claims = [
         whole_sections(Kind.UNWIND, _DATA, sections, tied, owner[tied]),
         entries(Kind.UNWIND, _TABLE, source[first], step[first], target[first]),
-        entries(Kind.UNWIND, _DATA, data, ends - data, function),
+        entries(Kind.UNWIND, _DATA, data, sections.up_to_next(data), function),
     ]
     frames = np.flatnonzero(sections.label.equals(b".eh_frame"))
     if len(frames):

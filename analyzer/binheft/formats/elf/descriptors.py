@@ -9,7 +9,16 @@ import numpy as np
 from binheft.formats.elf.headers import Flavour, SectionHeaders, Type
 from binheft.formats.elf.relocations import read_relocations
 from binheft.formats.elf.symbols import SymbolTable
-from binheft.model.arrays import NOWHERE, Ints, among, containing, gather, ints, pick, spread
+from binheft.model.arrays import (
+    NOWHERE,
+    Ints,
+    among,
+    gather,
+    ints,
+    pick,
+    rows_of,
+    spread,
+)
 from binheft.model.frozen import frozen
 from binheft.model.image import Claim, Image, Kind, References
 from binheft.model.sections import Class
@@ -28,7 +37,7 @@ class Descriptors:
 
     def followed(self, positions: Ints) -> Ints:
         """The positions, with each descriptor's replaced by its code's."""
-        found = containing(self.position, self.position + 1, positions)
+        found = rows_of(self.position, positions)
         return np.where(found >= 0, pick(self.code, found), positions)
 
     def in_table(self, table: SymbolTable) -> SymbolTable:
@@ -42,14 +51,11 @@ class Descriptors:
 
     def in_references(self, found: References) -> References:
         """Without a descriptor's own words, which would make each function seem to be used."""
-        kept = ~among(found.source, self.position)
-        return References(found.source[kept], self.followed(found.target[kept]), found.symbol[kept])
+        found = found.take(~among(found.source, self.position))
+        return replace(found, target=self.followed(found.target))
 
     def claim(self, image: Image) -> Claim:
-        sections = image.sections
-        following = np.append(self.position, sections.span)[1:]
-        end = np.minimum(following, sections.end[sections.index_of(self.position)])
-        size = np.minimum(end - self.position, _LONGEST)
+        size = np.minimum(image.sections.up_to_next(self.position), _LONGEST)
         return Claim(Kind.SYMBOL_ENTRY, "[function descriptors]", self.position, size, self.code)
 
 

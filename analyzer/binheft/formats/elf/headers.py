@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
 from typing import Literal
@@ -9,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from binheft.formats.layout import Members
+from binheft.formats.tables import owners
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -25,6 +27,7 @@ from binheft.model.arrays import (
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
+from binheft.model.platforms import Architecture
 
 ET_REL, ET_EXEC, ET_CORE = 1, 2, 4
 SHN_LORESERVE, SHN_XINDEX = 0xFF00, 0xFFFF
@@ -132,6 +135,16 @@ class Flavour:
         return np.dtype([(name, self.order + widths.get(t, t)) for name, t in fields.items()])
 
     @property
+    def architecture(self) -> Architecture:
+        if self.machine in list(Machine):
+            return Architecture(Machine(self.machine).name.lower())
+        from elftools.elf.enums import ENUM_E_MACHINE
+
+        names = {code: name for name, code in ENUM_E_MACHINE.items() if isinstance(code, int)}
+        name = names.get(self.machine, f"machine {self.machine}")
+        return Architecture(name.removeprefix("EM_").lower())
+
+    @property
     def word(self) -> str:
         return f"{self.order}u{self.word_size}"
 
@@ -180,6 +193,8 @@ class SectionHeaders:
     member: Ints
     counts: Ints
     """The number of sections in each member."""
+    made_up: Sequence[int] = ()
+    """The rows that stand in for missing headers, under a name of ours."""
 
     @cached_property
     def firsts(self) -> Ints:
@@ -239,7 +254,7 @@ def read_section_headers(
     data: Bytes, members: Members, flavour: Flavour, files: FileHeaders
 ) -> SectionHeaders:
     counts = files.section_count
-    member = np.repeat(np.arange(len(members)), counts)
+    member = owners(counts)
     index = spread(np.zeros_like(counts), counts)
     places = (members.offset + files.sections_offset)[member]
     table = gather(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,12 @@ from binheft.formats.elf import headers as elf
 from binheft.formats.elf import minidebug, relocations
 from binheft.formats.elf.firmware import (
     gathered_tables,
+    read_firmware,
     reservations,
+    unallocated_note,
     vector_tables,
 )
-from binheft.formats.elf.headers import Machine, Tag, Type
+from binheft.formats.elf.headers import Machine, SectionHeaders, Tag, Type
 from binheft.formats.elf.islands import find_islands
 from binheft.formats.elf.loading import Loading, SegmentType
 from binheft.formats.elf.marks import may_mark_data_in_code, read_marks
@@ -27,6 +29,7 @@ from binheft.formats.elf.tables import ElfImage
 from binheft.formats.elf.unwind import frame_index
 from binheft.formats.scanning import stored_pointers, without_thumb_bit
 from binheft.formats.stubs import shared_stubs
+from binheft.formats.tables import texts_at
 from binheft.model.arrays import (
     NOWHERE,
     Ints,
@@ -45,7 +48,7 @@ from binheft.model.image import (
     References,
 )
 from binheft.model.names import to_text
-from binheft.model.sections import SectionFlag
+from binheft.model.sections import SectionFlag, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
 
@@ -56,11 +59,28 @@ class _Dynamic:
     pointers: References
     relative: Ranges
     copies: Ints
+    claims: list[Claim]
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class LinkedElf(ElfImage):
-    loading: Loading
+    def __init__(self, sections: Sections, headers: SectionHeaders, loading: Loading) -> None:
+        super().__init__(loading.data, sections, loading.flavour, headers)
+        self.linked, self.loading, self.tls_address = True, loading, loading.tls_address
+        self.segments = [*loading.segment_names, "TLS"]
+        per_thread = (sections.address == NOWHERE) & (sections.vm_size > 0)
+        sections.segment[per_thread] = len(self.segments) - 1
+        for first in loading.segments[:1]:
+            self.load_address, self.base_address = first.address, first.address - first.file_offset
+        self.fixed_address = bool(loading.file.type[0] == elf.ET_EXEC)
+        self.load_alignment = loading.alignment
+        self.has_section_headers = bool(loading.file.section_count[0])
+        if not self.has_section_headers:
+            self.notes.append(
+                "The file has no section headers: rows are its segments and the loader's tables, "
+                "classed by segment permissions, and only dynamic symbols have names."
+            )
+        self.firmware = read_firmware(loading, headers)
+        self.notes += unallocated_note(headers) if self.firmware else []
 
     @cached_property
     def symbols(self) -> Symbols:
@@ -97,7 +117,7 @@ class LinkedElf(ElfImage):
     @cached_property
     def claims(self) -> list[Claim]:
         own = (*frame_index(self), *self._go.claims, shared_stubs(self, self._stubs))
-        return [*self._common_claims(), *own]
+        return [*self._claims_with(self._dynamic.claims), *own]
 
     @cached_property
     def islands(self) -> Islands:
@@ -117,27 +137,25 @@ class LinkedElf(ElfImage):
     def needed(self) -> tuple[str, ...]:
         table = self.sections.at_address(ints([self.loading.tags.get(Tag.STRTAB, NOWHERE)]))
         starts = ints([value for tag, value in self.loading.dynamic if tag == Tag.NEEDED])
-        return tuple(self.texts_at(table + starts * (table >= 0)).texts())
+        return tuple(texts_at(self, table + starts * (table >= 0)).texts())
 
     @cached_property
     def _dynamic(self) -> _Dynamic:
         tables = self.headers.of_type(*relocations.DYNAMIC_FORMS)
         tables = tables[self.headers.has(elf.SHF_ALLOC)[tables]]
         if not len(tables):
-            return _Dynamic(References(), Ranges(), ints())
+            return _Dynamic(References(), Ranges(), ints(), [])
         found = relocations.read_relocations(self.data, self.flavour, self.headers, tables)
         release(self.data)
         source = self.sections.at_address(found.offset)
-        symbol = self._note_entries(found, source)
-        pointers = relocations.dynamic_references(
-            self, self.flavour, found, source, symbol, self._table
-        )
+        pointers = relocations.dynamic_references(self, found, source, self._table)
         types = types_of(self.flavour.machine)
         unpacked = among(found.type, types.relative) & (found.entry >= 0) & (source >= 0)
         return _Dynamic(
             self._to_code(pointers),
             Ranges(narrowed(source[unpacked]), found.entry_size[unpacked].astype(np.int8)),
             source[among(found.type, types.copy) & (source >= 0)],
+            [found.claim(self.sections, source)],
         )
 
     @cached_property

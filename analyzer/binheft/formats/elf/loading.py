@@ -12,7 +12,7 @@ from typing import NamedTuple
 from binheft.formats.elf import headers as elf
 from binheft.formats.elf.headers import FileHeaders, Flavour, SectionHeaders, Tag, Type
 from binheft.formats.layout import Segment, require
-from binheft.model.arrays import NOWHERE, Bytes, among, filled, gather, ints
+from binheft.model.arrays import NOWHERE, Bytes, among, as_signed, filled, gather, ints
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
@@ -80,10 +80,6 @@ class _Part(NamedTuple):
     size: int
 
 
-def _signed(address: int) -> int:
-    return (address + 2**63) % 2**64 - 2**63
-
-
 @frozen
 class Loading:
     data: Bytes
@@ -113,7 +109,7 @@ class Loading:
         if any(max(load.p_offset, load.p_filesz, load.p_memsz) >= 2**48 for load in loads):
             raise MalformedError("damaged: a segment declares an impossible size")
         return [
-            Segment(load.p_offset, load.p_filesz, _signed(load.p_vaddr), load.p_memsz)
+            Segment(load.p_offset, load.p_filesz, as_signed(load.p_vaddr), load.p_memsz)
             for load in loads
         ]
 
@@ -131,7 +127,7 @@ class Loading:
 
     @cached_property
     def tls_address(self) -> int:
-        return next((_signed(header.p_vaddr) for header in self.of_type(SegmentType.TLS)), 0)
+        return next((as_signed(header.p_vaddr) for header in self.of_type(SegmentType.TLS)), 0)
 
     def load_address(self, offset: int, address: int) -> int:
         """Where the section that has this offset and address is stored on the chip."""
@@ -149,7 +145,7 @@ class Loading:
             table = self.data[header.p_offset :][: header.p_filesz]
             count = min(len(table) // layout.itemsize, _MAX_ENTRIES)
             entries = table[: count * layout.itemsize].view(layout).tolist()
-            return [(tag, _signed(value)) for tag, value in takewhile(itemgetter(0), entries)]
+            return [(tag, as_signed(value)) for tag, value in takewhile(itemgetter(0), entries)]
         return []
 
     @cached_property
@@ -185,7 +181,7 @@ class Loading:
         zeros = filled(len(parts), 0)
         return SectionHeaders(
             Names.of(names), kind, flags, address, offset, size, link, zeros, zeros + 1, zeros,
-            ints([len(parts)]),
+            ints([len(parts)]), made_up=range(1 + len(tables), len(parts)),
         )  # fmt: skip
 
     def _offset_of(self, address: int) -> int:
@@ -204,7 +200,7 @@ class Loading:
             for tag, size_tag, name, kind in (*_DYNAMIC_TABLES, (Tag.JMPREL, Tag.PLTRELSZ, *plt))
             if tag in tags
         ] + [
-            _Part(*_SEGMENT_TABLES[h.p_type], elf.SHF_ALLOC, _signed(h.p_vaddr), h.p_filesz)
+            _Part(*_SEGMENT_TABLES[h.p_type], elf.SHF_ALLOC, as_signed(h.p_vaddr), h.p_filesz)
             for h in self.headers
             if h.p_type in _SEGMENT_TABLES
         ]
@@ -225,7 +221,7 @@ class Loading:
             head = self.data[index.p_offset :][:8]
             if len(head) < 8 or head[1] != pc_relative_int32:
                 break
-            address = _signed(index.p_vaddr) + 4 + int(head.view(f"{self.flavour.order}i4")[1])
+            address = as_signed(index.p_vaddr) + 4 + int(head.view(f"{self.flavour.order}i4")[1])
             start = end = self._offset_of(address)
             while start and end + 4 <= len(self.data):
                 length = int(self.data[end : end + 4].view(f"{self.flavour.order}u4")[0])

@@ -4,8 +4,8 @@ import numpy as np
 
 from binheft.formats.scanning import stub_slots
 from binheft.formats.stubs import stub_symbols
-from binheft.model.arrays import among, factorize
-from binheft.model.image import Image, References
+from binheft.model.arrays import among, factorize, rows_of
+from binheft.model.image import Image
 from binheft.model.symbols import Symbols
 
 _LONGEST_STUB = 32
@@ -17,19 +17,13 @@ def plt_symbols(image: Image) -> Symbols:
     found = found.take(factorize(found.source)[1])
     if not len(found.source):
         return Symbols.none()
-    start = found.source
-    end = np.minimum(np.append(start[1:], sections.span), sections.end[sections.index_of(start)])
-    size = end - start
+    start, size = found.source, sections.up_to_next(found.source)
     # The code for thread-local variables may follow the last stub.
     size[size > _LONGEST_STUB] = size.min() if size.min() <= _LONGEST_STUB else 0
     bound = image.pointers.starting_at(found.target)
-    symbol = bound.symbol.copy()
     # The relocation of an indirect function gives only the address of its resolver.
-    resolvers = np.flatnonzero(
-        among(symbols.position, bound.target[(symbol < 0) & (bound.target >= 0)])
-    )
-    by_place = References.between(symbols.position[resolvers], resolvers)
-    symbol[symbol < 0] = by_place.starting_at(bound.target[symbol < 0]).target
+    symbol, indirect = bound.symbol, np.flatnonzero((bound.symbol < 0) & (bound.target >= 0))
+    symbol[indirect] = rows_of(symbols.position, bound.target[indirect])
     # mold names its stubs itself.
     known = (symbol >= 0) & ~among(start, symbols.position)
     return stub_symbols(symbols.name.take(symbol[known]), b"@plt", start[known], size[known])

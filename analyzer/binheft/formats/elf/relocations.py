@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from binheft.formats.elf import packed
@@ -33,9 +35,12 @@ from binheft.model.arrays import (
 from binheft.model.columns import Columns
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
-from binheft.model.image import Image, References
+from binheft.model.image import Claim, Image, Kind, References
 from binheft.model.platforms import Architecture
-from binheft.model.sections import Class
+from binheft.model.sections import Class, Sections
+
+if TYPE_CHECKING:
+    from binheft.formats.elf.tables import ElfImage
 
 DYNAMIC_FORMS = (
     Type.RELA, Type.REL, Type.RELR, Type.ANDROID_REL, Type.ANDROID_RELA, Type.ANDROID_RELR,
@@ -55,6 +60,14 @@ class Relocations(Columns):
     type: Ints
     addend: Ints
     addend_in_place: Ints
+
+    def claim(self, sections: Sections, patched: Ints) -> Claim:
+        """Each entry is charged to what it patches."""
+        plain = np.flatnonzero(self.entry >= 0)
+        entry = sections.start[self.table[plain]] + self.entry[plain]
+        return Claim(
+            Kind.RELOCATION, "[relocations]", entry, self.entry_size[plain], patched[plain]
+        )
 
 
 def read_relocations(
@@ -143,36 +156,29 @@ def _unpack(content: Bytes, flavour: Flavour, kind: int, file_size: int) -> pack
 
 
 def dynamic_references(
-    image: Image,
-    flavour: Flavour,
-    relocations: Relocations,
-    source: Ints,
-    symbol: Ints,
-    table: SymbolTable,
+    image: ElfImage, relocations: Relocations, source: Ints, table: SymbolTable
 ) -> References:
     """A relocation with no symbol is relative: its addend is the address that it points at."""
-    address = relocations.addend.copy()
+    flavour, address = image.flavour, relocations.addend.copy()
     in_place = np.flatnonzero(relocations.addend_in_place)
     address[in_place] = image.numbers_at(source[in_place], flavour.word)
     target = without_thumb_bit(image, image.sections.at_address(address))
     target[among(relocations.type, types_of(flavour.machine).thread_local)] = NOWHERE
     named = np.flatnonzero(relocations.symbol)
+    symbol = filled(len(source), NOWHERE)
+    symbol[named] = table.row(
+        image.headers.link[relocations.table[named]], relocations.symbol[named]
+    )
     target[named] = _inside_symbol(table, symbol[named], relocations.addend[named])
-    real = (source >= 0) & (relocations.type != 0)
-    if real.all():
-        return References(source, target, symbol)
-    return References(source, target, symbol).take(real)
+    found, real = References(source, target, symbol), (source >= 0) & (relocations.type != 0)
+    return found if real.all() else found.take(real)
 
 
 def static_references(
-    image: Image,
-    flavour: Flavour,
-    relocations: Relocations,
-    source: Ints,
-    symbol: Ints,
-    table: SymbolTable,
+    image: ElfImage, relocations: Relocations, source: Ints, table: SymbolTable
 ) -> References:
-    sections = image.sections
+    sections, flavour = image.sections, image.flavour
+    symbol = table.row(image.headers.link[relocations.table], relocations.symbol)
     kind, addend = relocations.type, relocations.addend.copy()
     if not image.linked:
         rows = np.flatnonzero(relocations.addend_in_place)

@@ -4,7 +4,7 @@ import numpy as np
 
 from binheft.formats.elf import headers as elf
 from binheft.formats.elf.headers import SectionHeaders, Type
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, filled, ints, pick
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, filled, flags_of, ints, pick
 from binheft.model.names import Names
 from binheft.model.sections import Class, SectionFlag, Sections
 
@@ -102,10 +102,9 @@ def _flags(headers: SectionHeaders) -> Ints:
         SectionFlag.COMPRESSED: headers.has(elf.SHF_COMPRESSED),
         SectionFlag.STUBS: name.startswith(b".plt", b".iplt") & headers.has(elf.SHF_EXECINSTR),
         SectionFlag.SLOTS: name.startswith(b".got", b".igot"),
-        # Those that stand in for missing headers.
-        SectionFlag.MADE_UP: name.startswith(b"["),
+        SectionFlag.MADE_UP: among(np.arange(len(kind)), headers.made_up),
     }
-    return ints(sum(rows * int(flag) for flag, rows in flags.items()))
+    return flags_of(flags)
 
 
 def _parent_names(headers: SectionHeaders) -> Names:
@@ -117,9 +116,9 @@ def _parent_names(headers: SectionHeaders) -> Names:
         skipped[rows[name.take(rows).startswith(prefix)]] = len(prefix)
     rest = Names(name.blob, name.starts + skipped, name.lengths - skipped)
     lengths = name.lengths.copy()
-    rows = np.flatnonzero(rest.startswith(*_PARENTS))
-    candidates = rest.take(rows)
     for parent in _PARENTS:
-        children = rows[candidates.startswith(parent + b".") | candidates.equals(parent)]
+        rows = np.flatnonzero(rest.startswith(parent))
+        following = rest.blob[rest.starts[rows] + len(parent)]
+        children = rows[(following == ord(".")) | (following == 0)]
         lengths[children] = skipped[children] + len(parent)
     return Names(name.blob, name.starts, lengths)

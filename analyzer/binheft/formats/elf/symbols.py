@@ -14,6 +14,7 @@ from binheft.model.arrays import (
     Bytes,
     Ints,
     among,
+    flags_of,
     gather,
     ints,
     offsets_of,
@@ -158,14 +159,14 @@ def anchors(
     if flavour.machine in (Machine.ARM, Machine.MIPS):
         # The low bit of a function's address selects Thumb or microMIPS code.
         value &= ~ints(entries.is_function)
-    if image.linked and not len(sections.named("[section headers]")):
+    if not image.has_section_headers:
         return np.where((entries.section > 0) & ~per_thread, sections.at_address(value), NOWHERE)
     section = headers.row(entries.each(headers.member), entries.section)
     within = value - headers.address[section]
     inside = (section >= 0) & (within >= 0) & (within <= sections.extent[section])
     anchor = np.where(inside, sections.start[section] + within, NOWHERE)
     if not image.linked:
-        anchor[entries.common] = sections.start[sections.named("[common]")]
+        anchor[entries.common] = sections.start[sections.made_up("[common]")]
     return anchor
 
 
@@ -209,7 +210,7 @@ def read_symbols(
         name,
         np.where(_owns_nothing(name, entries, linked), NOWHERE, anchor),
         np.clip(entries.size, 0, sections.span),
-        ints(sum(rows * np.uint16(flag) for flag, rows in flags.items())),
+        flags_of(flags),
         None if linked else entries.each(headers.member),
         _scopes(name, entries, entries.type == SymbolType.FILE, ~shared & visible),
     )
@@ -227,9 +228,7 @@ def _scopes(name: Names, entries: Entries, is_file: Bools, is_static: Bools) -> 
     """A file entry comes before the local symbols of that file."""
     starts_scope = is_file.copy()
     starts_scope[offsets_of(entries.counts)[entries.counts > 0]] = True
-    files = name.take(starts_scope).packed()
-    scope = files.take(np.cumsum(starts_scope) - 1)
-    return Names(scope.blob, scope.starts, scope.lengths * is_static)
+    return name.take(starts_scope).packed().take(np.cumsum(starts_scope) - 1).only(is_static)
 
 
 def _claims(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,13 +15,13 @@ from binheft.formats.elf.firmware import (
     is_microcontroller,
 )
 from binheft.formats.elf.headers import Flavour, Machine, SectionHeaders, Type
-from binheft.formats.elf.loading import Loading
 from binheft.formats.elf.marks import read_marks
 from binheft.formats.elf.switches import optimization_level
 from binheft.formats.elf.symbols import SymbolTable, read_symbols
 from binheft.formats.elf.unwind import ArmIndex
 from binheft.model.arrays import (
     NOWHERE,
+    Bytes,
     Ints,
     distinct,
     gather,
@@ -32,35 +31,38 @@ from binheft.model.image import (
     Claim,
     Groups,
     Image,
-    Kind,
     Mode,
     Modes,
     Ranges,
     References,
 )
 from binheft.model.names import to_text
-from binheft.model.sections import SectionFlag
+from binheft.model.platforms import Format
+from binheft.model.sections import SectionFlag, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
 _GRP_COMDAT = 1
 _MOST_RECORDS = 256
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class ElfImage(Image):
-    flavour: Flavour
-    headers: SectionHeaders
-    loading: Loading | None
-    _relocation_claims: list[Claim] = field(default_factory=list)
-
-    def forget(self) -> None:
-        super().forget()
-        self._relocation_claims.clear()
+    def __init__(
+        self, data: Bytes, sections: Sections, flavour: Flavour, headers: SectionHeaders
+    ) -> None:
+        super().__init__(
+            Format.ELF,
+            flavour.architecture,
+            False,
+            data,
+            sections,
+            flavour.word_size,
+            flavour.order,
+        )
+        self.flavour, self.headers, self.tls_address = flavour, headers, 0
 
     @cached_property
     def _stored_table(self) -> SymbolTable:
-        tls_address = self.loading.tls_address if self.loading else 0
-        table = read_symbols(self, self.flavour, self.headers, tls_address)
+        table = read_symbols(self, self.flavour, self.headers, self.tls_address)
         release(self.data)
         return table
 
@@ -89,35 +91,29 @@ class ElfImage(Image):
 
     @cached_property
     def references(self) -> References:
+        return self._static[0]
+
+    @cached_property
+    def _static(self) -> tuple[References, list[Claim]]:
         headers = self.headers
         tables = headers.of_type(*elf.STATIC_RELOCATIONS)
         patched = headers.row(headers.member, headers.info)
         tables = tables[~headers.has(elf.SHF_ALLOC)[tables] & (patched[tables] >= 0)]
         tables = tables[headers.has(elf.SHF_ALLOC)[patched[tables]]]
         if not len(tables):
-            return References()
+            return References(), []
         found = relocations.read_relocations(self.data, self.flavour, headers, tables)
         section = patched[found.table]
         within = found.offset - headers.address[section]
         inside = (within >= 0) & (within < self.sections.extent[section])
         source = np.where(inside, self.sections.start[section] + within, NOWHERE)
-        symbol = self._note_entries(found, source)
+        claims = [found.claim(self.sections, source)]
         if self.linked and self.flavour.machine in (Machine.ARM, Machine.RISCV):
             # The linker wrote over the addends, or relaxed them: a scan of the code knows better.
-            return References()
+            return References(), claims
         return self._to_code(
-            relocations.static_references(self, self.flavour, found, source, symbol, self._table)
-        )
-
-    def _note_entries(self, found: relocations.Relocations, source: Ints) -> Ints:
-        """Charge each entry to what it patches, and return the row of the symbol that it names."""
-        plain = found.entry >= 0
-        entry = self.sections.start[found.table[plain]] + found.entry[plain]
-        claim = Claim(
-            Kind.RELOCATION, "[relocations]", entry, found.entry_size[plain], source[plain]
-        )
-        self._relocation_claims.append(claim)
-        return self._table.row(self.headers.link[found.table], found.symbol)
+            relocations.static_references(self, found, source, self._table)
+        ), claims
 
     @cached_property
     def _frames(self) -> Frames:
@@ -129,13 +125,13 @@ class ElfImage(Image):
 
     @cached_property
     def claims(self) -> list[Claim]:
-        return self._common_claims()
+        return self._claims_with([])
 
-    def _common_claims(self) -> list[Claim]:
-        _ = self.references, self.pointers
+    def _claims_with(self, dynamic_relocations: list[Claim]) -> list[Claim]:
         return [
             *self._table.claims,
-            *self._relocation_claims,
+            *self._static[1],
+            *dynamic_relocations,
             self._frames.records,
             self._frames.exception_tables,
             *self._arm_index.claims(),

@@ -65,17 +65,10 @@ class ArmIndex:
 
     def functions(self) -> Ranges:
         """Each reaches the next entry. Neighbours that unwind alike may share one."""
-        sections = self._image.sections
-        start = self._function[self._image.class_at(self._function) == Class.CODE]
-        start = distinct(start)
-        end = np.minimum(
-            np.append(start[1:], sections.span), sections.end[sections.index_of(start)]
-        )
-        opaque = np.searchsorted(start, self._function[self._unwinding == _CANNOT_UNWIND])
-        known = np.ones(len(start) + 1, bool)
-        known[opaque] = False
-        known = known[:-1] | (end - start <= _LONGEST_WITHOUT_UNWINDING)
-        return Ranges(start[known], (end - start)[known])
+        start = distinct(self._function[self._image.class_at(self._function) == Class.CODE])
+        size = self._image.sections.up_to_next(start)
+        opaque = among(start, self._function[self._unwinding == _CANNOT_UNWIND])
+        return Ranges(start, size).take(~opaque | (size <= _LONGEST_WITHOUT_UNWINDING))
 
     def handlers(self) -> References:
         """A table starts with the distance to its personality routine, and ends with those to

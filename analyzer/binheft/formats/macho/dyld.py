@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from binheft.formats.macho.commands import Commands
 from binheft.formats.macho.fixups import Fixups
-from binheft.model.arrays import NOWHERE, Bytes, Ints, ints
+from binheft.model.arrays import NOWHERE, Bytes, Ints, as_signed, ints
 from binheft.model.errors import MalformedError
 from binheft.model.names import Names
 
@@ -24,7 +24,7 @@ def read_opcodes(data: Bytes, commands: Commands) -> Fixups:
     bound = {bind.address: bind.symbol.name for bind in binary.bindings if bind.symbol}
     # A lazy or weak pointer is rebased first, but what counts is where it is bound.
     rebased = {relocation.address for relocation in binary.relocations} - bound.keys()
-    source = ints([_signed(address) for address in [*sorted(rebased), *bound]])
+    source = ints([as_signed(address) for address in [*sorted(rebased), *bound]])
     imported = ints([NOWHERE] * len(rebased) + list(range(len(bound))))
     return Fixups(source, source * 0 + NOWHERE, imported, Names.of(bound.values()))
 
@@ -40,11 +40,7 @@ def read_export_trie(data: Bytes, commands: Commands) -> tuple[Names, Ints]:
         for symbol in binary.symbols
         if (info := symbol.export_info)
     ]
-    return Names.of(name for name, _ in exports), ints([_signed(offset) for _, offset in exports])
-
-
-def _signed(address: int) -> int:
-    return (address + 2**63) % 2**64 - 2**63
+    return Names.of(name for name, _ in exports), ints([as_signed(offset) for _, offset in exports])
 
 
 def _parse(data: Bytes, commands: Commands, fixups: bool) -> lief.MachO.Binary:

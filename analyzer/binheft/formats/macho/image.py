@@ -31,12 +31,12 @@ from binheft.model.arrays import (
     Bytes,
     Ints,
     among,
-    containing,
     distinct,
     filled,
     ints,
     joined,
     pick,
+    rows_of,
     spread,
 )
 from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, Recovered, References
@@ -56,14 +56,14 @@ class MachOImage(Image):
     def __init__(self, data: Bytes, commands: Commands) -> None:
         members = whole(commands.start, commands.size)
         require_contents(commands)
-        self._commands, self._table = commands, SymbolTable(data, members, [commands])
+        self._commands, self.table = commands, SymbolTable(data, members, [commands])
         loaded = loaded_segments(commands)
         super().__init__(
             Format.MACHO,
             commands.architecture,
             True,
             data,
-            linked_sections(commands, self._table, members),
+            linked_sections(commands, self.table, members),
             commands.pointer_size,
             commands.order,
             next((s.address for s in loaded if s.name == "__TEXT"), 0),
@@ -79,23 +79,25 @@ class MachOImage(Image):
     @cached_property
     def stabs(self) -> tuple[Names, Ints, Ints]:
         """The name, n_type and n_value of each entry of the debug map, in the table's order."""
-        table = self._table
+        table = self.table
         rows = np.flatnonzero(table.type & STAB)
         return table.spelled.take(rows), table.type[rows], table.value[rows]
 
     @cached_property
     def _stab_subjects(self) -> Ints:
-        return stabs.described(self._table, self.sections)
+        return stabs.described(self.table, self.sections)
 
     @cached_property
     def symbols(self) -> Symbols:
-        table = self._table
+        table = self.table
         position, flags = table.positions(self.sections), table.flags(self.sections)
         scope = stabs.source_files(table, position, self._stab_subjects)
         listed = Symbols.of(table.name, position, filled(len(table), 0), flags, scope=scope)
         # dyld needs only its own tables, so a full strip can take exports and imports out of this.
         parts = [listed]
-        if not listed.has(SymbolFlag.EXPORTED).any() and len(self.sections.named("[export trie]")):
+        if not listed.has(SymbolFlag.EXPORTED).any() and len(
+            self.sections.made_up("[export trie]")
+        ):
             parts.append(self._trie_symbols())
         if self.stripped and self._fixups:
             parts.append(self._bound_symbols(self._fixups.imports, Symbols.concat(parts)))
@@ -110,7 +112,7 @@ class MachOImage(Image):
     def _trie_symbols(self) -> Symbols:
         names, offsets = dyld.read_export_trie(self.data, self._commands)
         position = np.where(offsets, self.sections.at_address(self.base_address + offsets), NOWHERE)
-        in_code = pick(self.sections.classes, self.sections.index_of(position)) == Class.CODE
+        in_code = self.sections.in_class(position, Class.CODE)
         flags = int(SymbolFlag.GLOBAL | SymbolFlag.EXPORTED | SymbolFlag.UNSIZED)
         return Symbols.of(
             without_prefix(names, names.startswith(b"_")),
@@ -140,13 +142,13 @@ class MachOImage(Image):
         size = ints([max(header.stub_size, 4) for header in headers])
         counts = sections.file_size[rows] // size
         index = spread(ints([header.first_indirect for header in headers]), counts)
-        tables = sections.named(linkedit.INDIRECT_SYMBOLS)
+        tables = sections.made_up(linkedit.INDIRECT_SYMBOLS)
         symbol = self.numbers_at(sections.start[tables].sum() + 4 * index, f"{self.byte_order}u4")
-        known = (4 * index < sections.file_size[tables].sum()) & (symbol < len(self._table))
+        known = (4 * index < sections.file_size[tables].sum()) & (symbol < len(self.table))
         size = np.repeat(size, counts)
         position = np.repeat(sections.start[rows], counts) + spread(0 * counts, counts) * size
         return stub_symbols(
-            self._table.name.take(symbol[known]), b"@stub", position[known], size[known]
+            self.table.name.take(symbol[known]), b"@stub", position[known], size[known]
         )
 
     @cached_property
@@ -160,7 +162,7 @@ class MachOImage(Image):
 
     @cached_property
     def stripped(self) -> bool:
-        table = self._table
+        table = self.table
         if ((table.section >= 0) & (table.type & EXTERNAL == 0)).any():
             return False
         # A small library may have had no local symbols to strip.
@@ -175,7 +177,7 @@ class MachOImage(Image):
             found = dyld.read_opcodes(self.data, self._commands)
             stored = self._words_at(self.sections.at_address(found.source))
             return found._replace(target=np.where(found.imported < 0, stored, NOWHERE))
-        if len(self.sections.named("[relocations]")):
+        if len(self.sections.made_up("[relocations]")):
             return None
         return Fixups(ints(), ints(), ints(), Names.of())
 
@@ -193,22 +195,18 @@ class MachOImage(Image):
             return References()
         # A bind may be to a weak definition of this same image.
         external = np.flatnonzero(self.symbols.has(SymbolFlag.GLOBAL))
-        keys = self.symbols.name.take(external).hashes().view(np.int64)
-        order = np.argsort(keys)
         imports = without_prefix(found.imports, found.imports.startswith(b"_"))
-        wanted = imports.hashes().view(np.int64)
-        rows = pick(external[order], containing(keys[order], keys[order] + 1, wanted))
+        rows = pick(external, rows_of(self.symbols.name.take(external).hashes(), imports.hashes()))
         symbol = pick(rows, found.imported)
         source = self.sections.at_address(found.source)
         target = np.where(
             symbol < 0, self.sections.at_address(found.target), pick(self.symbols.position, symbol)
         )
-        held = source >= 0
-        return References(source[held], target[held], symbol[held])
+        return References(source, target, symbol).take(source >= 0)
 
     @cached_property
     def claims(self) -> list[Claim]:
-        sections, table = self.sections, self._table
+        sections, table = self.sections, self.table
         claims = []
         for section in sections.named("__unwind_info").tolist():
             claims += unwind_info_claims(self, section)
@@ -233,18 +231,15 @@ class MachOImage(Image):
     def functions(self) -> Ranges:
         """Each reaches the next, since only starts are recorded."""
         sections = self.sections
-        rows = sections.named(linkedit.FUNCTION_STARTS).tolist()
+        rows = sections.made_up(linkedit.FUNCTION_STARTS).tolist()
         steps = joined([unsigned_run(self.contents(row)) for row in rows])
         # The low bit marks Thumb code.
         mask = ~1 if self.architecture.family == Architecture.ARM else ~0
         start = distinct(
             sections.at_address(self.base_address + np.cumsum(steps[steps > 0]) & mask)
         )
-        section = sections.index_of(start)
-        in_code = pick(sections.classes, section) == Class.CODE
-        start, section = start[in_code], section[in_code]
-        end = np.minimum(np.append(start, sections.span)[1:], sections.end[section])
-        return Ranges(start, end - start)
+        start = start[sections.in_class(start, Class.CODE)]
+        return Ranges(start, sections.up_to_next(start))
 
     def _listed_in(self, kind: Type) -> Ints:
         """The functions that the tables of pointers of this type name."""

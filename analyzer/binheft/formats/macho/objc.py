@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from binheft.formats.tables import owners
-from binheft.model.arrays import NOWHERE, Ints, among, containing, filled, pick, spread
+from binheft.formats.tables import owners, texts_at
+from binheft.model.arrays import NOWHERE, Ints, among, filled, rows_of, spread
 from binheft.model.errors import MalformedError
 from binheft.model.image import Image
 from binheft.model.names import Names
@@ -82,8 +82,7 @@ class _Metadata:
             b"%b[%b %b]" % (sign, classes[row], name)
             for row, name in zip(of_list.tolist(), self._texts(selector), strict=True)
         )
-        starts, sizes = image.functions.position, image.functions.size
-        size = np.maximum(pick(sizes, containing(starts, starts + 1, code)), 0)
+        size = np.append(image.functions.size, 0)[rows_of(image.functions.position, code)]
         prefix = b"_OBJC_$_INSTANCE_METHODS_" if sign == b"-" else b"_OBJC_$_CLASS_METHODS_"
         flags = filled(len(code), SymbolFlag.FUNCTION | SymbolFlag.UNSIZED)
         return [
@@ -122,7 +121,7 @@ class _Metadata:
         )
 
     def _texts(self, positions: Ints) -> list[bytes]:
-        return self._image.texts_at(positions).tolist()
+        return texts_at(self._image, positions).tolist()
 
 
 def _data(prefix: bytes, classes: list[bytes], position: Ints, size: Ints | int) -> Symbols:

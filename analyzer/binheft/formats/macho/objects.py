@@ -63,7 +63,7 @@ class MachOObjects(Image):
         table, sections = self._table, self.sections
         position, flags = table.positions(sections), table.flags(sections)
         size = np.where(table.common, table.value, filled(len(table), 0))
-        position[table.common] = sections.start[sections.named("[common]")]
+        position[table.common] = sections.start[sections.made_up("[common]")]
         scope = member_scopes(self._members, table.member, flags & SymbolFlag.GLOBAL == 0)
         return Symbols(table.name, position, size, flags, table.member, scope)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from binheft.formats.macho.symbols import EXTERNAL, PRIVATE, SymbolTable
 from binheft.formats.tables import scopes
-from binheft.model.arrays import NOWHERE, Ints, among, containing, filled, pick
+from binheft.model.arrays import NOWHERE, Ints, among, filled, pick, rows_of
 from binheft.model.names import Names
 from binheft.model.sections import Sections
 
@@ -28,10 +28,8 @@ def source_files(table: SymbolTable, position: Ints, about: Ints) -> Names:
     """The file of each static symbol: that of the stab at its position."""
     is_source = table.type == _SOURCE
     stabs = np.flatnonzero(about >= 0)
-    stabs = stabs[np.argsort(about[stabs], kind="stable")]
-    stab = pick(stabs, containing(about[stabs], about[stabs] + 1, position))
+    stab = pick(stabs, rows_of(about[stabs], position))
     file = np.where(
         table.type & (EXTERNAL | PRIVATE), NOWHERE, pick(np.cumsum(is_source) - 1, stab)
     )
-    names = Names.of(path.rpartition(b"/")[2] for path in table.spelled.take(is_source).tolist())
-    return scopes(names, file)
+    return scopes(table.spelled.take(is_source).packed().path_tails(1), file)

@@ -10,7 +10,18 @@ import numpy as np
 from binheft.formats.layout import Members
 from binheft.formats.macho.commands import Command, Commands
 from binheft.formats.tables import StringTables, entries, inside, owners, without_prefix
-from binheft.model.arrays import NOWHERE, Bools, Bytes, Ints, gather, ints, offsets_of, pick, spread
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Bytes,
+    Ints,
+    flags_of,
+    gather,
+    ints,
+    offsets_of,
+    pick,
+    spread,
+)
 from binheft.model.image import Claim, Kind
 from binheft.model.names import Names
 from binheft.model.sections import Class, Sections
@@ -45,9 +56,10 @@ class SymbolTable:
             "value": f"u{self.step - 8}",
         }
         stored = gather(data, self.entry, [(name, order + code) for name, code in fields.items()])
-        self.name_index, self.type, number, self.description, self.value = (
-            ints(stored[name]) for name in fields
-        )
+        self.name_index, self.value = ints(stored["name"]), ints(stored["value"])
+        self.type: Ints = stored["type"].astype(np.int16)
+        self.description: Ints = stored["desc"].astype(np.int32)
+        number = stored["section"]
         counts = ints([len(file.sections) for file in files])
         placed = (self.type & (STAB | KIND) == _IN_SECTION) & (number > 0)
         placed &= number <= counts[self.member]
@@ -107,7 +119,7 @@ class SymbolTable:
             SymbolFlag.UNSIZED: defined,
             SymbolFlag.LABEL: self.is_mark & defined,
         }
-        return ints(sum(rows * np.uint16(flag) for flag, rows in flags.items()))
+        return flags_of(flags)
 
     def claims(self, sections: Sections, cause: Ints) -> list[Claim]:
         """Each entry and its name, charged to `cause`."""

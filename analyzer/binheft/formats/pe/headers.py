@@ -9,7 +9,7 @@ import pefile
 
 from binheft.formats.coff.headers import SECTION_HEADER, Headers
 from binheft.formats.layout import require, whole
-from binheft.model.arrays import Bytes
+from binheft.model.arrays import Bytes, as_signed
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 
@@ -79,8 +79,7 @@ def read_headers(data: Bytes) -> PeHeaders:
     }
     return PeHeaders(
         coff,
-        # A driver may be linked in the upper half, whose addresses wrap as in `sections_of`.
-        (optional.ImageBase + 2**63) % 2**64 - 2**63,
+        as_signed(optional.ImageBase),
         8 if parsed.PE_TYPE == pefile.OPTIONAL_HEADER_MAGIC_PE_PLUS else 4,
         max(optional.SizeOfHeaders, table_end),
         optional.SectionAlignment,
