@@ -6,6 +6,7 @@ from binheft.ledger.layers import Attribution
 from binheft.model.arrays import Bools, Ints, among, containing, sum_by
 from binheft.model.image import Image, Kind
 from binheft.model.ledger import Lack
+from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -62,6 +63,8 @@ def _has_nameless_data(
         return True
     rows = rows[among(ranges.classes[rows], (Class.DATA, Class.BSS))]
     rows = rows[ranges.size[rows] >= _LEAST_VARIABLE]
+    # mingw's runtime leaves 64 zeroed bytes between its names.
+    rows = rows[(ranges.size[rows] > _LEAST_VARIABLE) | (image.format != Format.PE)]
     start = ranges.position[rows]
     return bool(
         (~among(np.arange(len(rows)), containing(start, start + ranges.size[rows], pointers))).any()

@@ -24,6 +24,7 @@ Shares = NDArray[np.float64]
 
 # Below this, unrelated functions and variables are too often of one size.
 _LEAST_TELLING_SIZE = 48
+_LEAST_IF_RESIZED = 1024
 _MOST_CHANCE = 0.02
 _MOST_RESIZED, _MOST_IF_MOVED = 2, 1.1
 # Names are slow to take apart. The largest are tried, and then more while most turn out renamed.
@@ -111,6 +112,9 @@ def _pair_by_name(pairs: Pairs, lone: _Lone, names: list[str]) -> None:
     scope = Names.of(text.rpartition("::")[0] for text in outlines).hashes()
     for keys, factor in ((combined_hashes(last, scope), _MOST_RESIZED), (last, _MOST_IF_MOVED)):
         pairs.join_lone(keys, is_plain & is_distinctive, partial(_alike, lone, factor))
+    # Even one word will do for something so large, whose size has hardly changed.
+    is_large = is_plain & (lone.size >= _LEAST_IF_RESIZED)
+    pairs.join_lone(last, is_large, partial(_alike, lone, _MOST_IF_MOVED))
 
 
 def _alike(lone: _Lone, factor: float, old: Ints, new: Ints) -> Bools:

@@ -24,6 +24,7 @@ class Omission(Enum):
     UNREADABLE = "is named like a package but cannot be opened"
     MALFORMED = "starts like a binary but cannot be read"
     COMPILER_IR = "holds compiler IR, not machine code"
+    COMPRESSED = "is a compressed binary, which is not unpacked"
     INTERMEDIATE = "is an object file, and the package also holds what such files are linked into"
     TOOL_FOLDER = "is a folder of a tool's own files"
     OTHER_ARCHITECTURE = "is for another architecture"

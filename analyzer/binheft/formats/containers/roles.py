@@ -13,6 +13,7 @@ _PACKAGE = re.compile(
     r"|tar(\.(gz|bz2|xz|zstd?))?|t(gz|bz2?|xz|zst))$"
 )
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|dylib|pyd|exe|wasm|node|a|lib)$")
+_COMPRESSED = re.compile(r"\.(so(\.\d+)*|dll|dylib|pyd|exe|ko)\.(gz|bz2|xz|zst)$")
 _DEBUG_FILE = re.compile(r"\.(pdb|debug|dbg|dwo|dwp)$|\.dsym/")
 _OBJECT_SUFFIXES = (".o", ".obj")
 # Also the suffixes of formats that are not ours, so their text leaves no doubt.
@@ -46,7 +47,7 @@ def role_of(name: str, head: bytes) -> Role | Omission:
     if kind not in _NOT_LINKED and (kind is not FileType.PE or b"\0" in head):
         return Role.LINKED
     if not is_library_name(name):
-        return Role.OTHER
+        return Omission.COMPRESSED if _COMPRESSED.search(name) else Role.OTHER
     if re.match(LINKER_SCRIPT, head):
         return Omission.LINKER_SCRIPT
     if kind is FileType.IR:
