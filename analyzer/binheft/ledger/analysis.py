@@ -26,7 +26,7 @@ from binheft.model.debug import DebugInfo
 from binheft.model.delivery import Delivery
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image, References
-from binheft.model.ledger import Aliases, Lack, Ledger
+from binheft.model.ledger import Aliases, Labels, Lack, Ledger
 from binheft.model.names import Names
 from binheft.model.owners import Owner
 from binheft.model.platforms import Format
@@ -128,12 +128,11 @@ class Analysis:
 
     @cached_property
     def ledger(self) -> Ledger:
-        from binheft.ledger.origins import origin_labels, symbol_scopes
+        from binheft.ledger.origins import origin_labels
 
         (ranges, aliases, lacks), image, symbols = self._attributed, self.image, self.symbols
         ledger = with_rows(self._description, image, ranges)
-        scopes = symbol_scopes(self.debug, symbols)
-        ledger.labels["symbol"] = symbol_labels(ranges, symbols, scopes, self._members)
+        ledger.labels["symbol"] = self.symbol_labels
         if self.with_origins:
             ledger.labels.update(origin_labels(image, self.path, self.debug, symbols, ranges))
         return replace(
@@ -143,6 +142,22 @@ class Analysis:
             lacks=ledger.lacks | lacks,
             open_ended=open_ended(ranges, symbols.name),
         )
+
+    @cached_property
+    def symbol_labels(self) -> Labels:
+        """This and `units` are as in `ledger`, for those who need no more of it."""
+        from binheft.ledger.origins import symbol_scopes
+
+        ranges, scopes = self.attribution, symbol_scopes(self.debug, self.symbols)
+        return symbol_labels(ranges, self.symbols, scopes, self._members)
+
+    @cached_property
+    def units(self) -> Labels | None:
+        from binheft.ledger.origins import unit_labels
+
+        if not self.with_origins:
+            return None
+        return unit_labels(self.image, self.debug, self.symbols, self.attribution)
 
     def owners(self, rows: Ints) -> list[Owner]:
         """Of these ranges, as the rows of the symbol view have them."""
@@ -156,7 +171,8 @@ class Analysis:
 
     @cached_property
     def _by_symbol(self) -> Grouping:
-        return grouping_of(self.ledger, "symbol")
+        labels = {"symbol": self.symbol_labels}
+        return grouping_of(replace(self._description, labels=labels), "symbol")
 
     @cached_property
     def _members(self) -> Names | None:

@@ -121,13 +121,14 @@ def _one_for_each_place(symbols: Symbols, eligible: Bools) -> tuple[Ints, Aliase
 
 def _paint_symbols(layers: Layers, image: Image, symbols: Symbols, rows: Ints, size: Ints) -> None:
     sections = layers.sections
-    position, name = symbols.position[rows], symbols.name.take(rows)
+    position = symbols.position[rows]
     section = sections.index_of(position)
     size = np.where(section >= 0, np.minimum(size, sections.end[section] - position), 0)
     kind = np.full(len(rows), Kind.SYMBOL)
     data = np.flatnonzero(image.class_at(position) != Class.CODE)
-    kind[data[name.take(data).startswith(*_VTABLES)]] = Kind.VTABLE
-    kind[data[name.take(data).startswith(*_RTTI)]] = Kind.RTTI
+    name = symbols.name.take(rows[data])
+    kind[data[name.startswith(*_VTABLES)]] = Kind.VTABLE
+    kind[data[name.startswith(*_RTTI)]] = Kind.RTTI
     inferred = symbols.has(SymbolFlag.UNSIZED)[rows] | (symbols.size[rows] <= 0)
     layers.paint(position, size, kind, rows, inferred=inferred)
 
@@ -143,7 +144,9 @@ def _longest_extents(image: Image, unsized: Symbols, exports_only: bool) -> Ints
     # A function that an unwind table knows has its end from there.
     doubtful &= ~among(unsized.position, image.functions.position)
     longest = np.where(doubtful, LONGEST_UNSIZED, image.sections.span)
-    longest[unsized.name.equals(*_ONE_WORD)] = image.pointer_size
+    # mingw's `.refptr.X` holds the address of X.
+    one_word = unsized.name.equals(*_ONE_WORD) | unsized.name.startswith(b".refptr.")
+    longest[one_word] = image.pointer_size
     return longest
 
 

@@ -12,7 +12,6 @@ from binheft.ledger.groupings import ELSEWHERE, labels_of
 from binheft.model.arrays import (
     Ints,
     combined_codes,
-    distinct,
     factorize,
     filled,
     ints,
@@ -24,7 +23,7 @@ from binheft.model.arrays import (
 from binheft.model.delivery import Delivery
 from binheft.model.image import Kind
 from binheft.model.ledger import Aliases, Labels, Ledger
-from binheft.model.names import Names, combined_hashes
+from binheft.model.names import Names
 from binheft.model.owners import Role
 from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class
@@ -70,6 +69,7 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
         needed=_each_once(name for own in needed for name in own) if needed else None,
         load_alignment=min(filter(None, (own.load_alignment for own in ledgers)), default=0),
         account=min(ledger.account for ledger in ledgers),
+        revision=min(ledger.revision for ledger in ledgers),
         open_ended=_each_once(name for ledger in ledgers for name in ledger.open_ended),
     )
 
@@ -131,31 +131,22 @@ def condensed(ledger: Ledger) -> Ledger:
     """The same in as little memory as can be: each owner once, and a row for each set of them."""
     aliases, labels = ledger.aliases, {}
     for view, own in ledger.labels.items():
-        used = distinct(joined([own.used(), aliases.symbol])) if view == "symbol" else own.used()
+        used = own.used(aliases.symbol if view == "symbol" else None)
         owners = own.owners(used)
-        texts = [own.hashes() for own in (owners.names, owners.scopes, owners.members) if own]
+        # Scopes and members are few, and each is in their blob once, so its place tells it.
+        homes = [(of.starts + 1) * (of.lengths > 0) for of in (owners.scopes, owners.members) if of]
         numbers = [column for column in (owners.ordinals, owners.roles) if column is not None]
-        group, first = factorize(combined_hashes(used * 0, *texts, *numbers))
+        group, first = combined_codes([factorize(owners.names.hashes())[0], *homes, *numbers])
         code = np.zeros(len(own.names), np.int32)
         code[used] = group
         owners = owners.owners(first)
-        scopes, members = (own and _packed(own) for own in (owners.scopes, owners.members))
-        names = owners.names.packed()
-        labels[view] = replace(
-            owners, codes=code[own.codes], names=names, scopes=scopes, members=members
-        )
+        labels[view] = replace(owners, codes=code.take(own.codes), names=owners.names.packed())
         if view == "symbol":
             aliases = Aliases(code[aliases.symbol], aliases.names.packed())
     ledger = replace(ledger, labels=labels, aliases=aliases)
     group, first = rows_with_equal_owners(ledger)
     file, vm = (narrowed(sum_by(group, sizes, len(first))) for sizes in (ledger.file, ledger.vm))
     return replace(ledger.take(first), file=file, vm=vm)
-
-
-def _packed(repeated: Names) -> Names:
-    codes, each_once = repeated.unique()
-    packed = each_once.packed()
-    return Names(packed.blob, narrowed(packed.starts)[codes], narrowed(packed.lengths)[codes])
 
 
 def rows_with_equal_owners(ledger: Ledger) -> tuple[Ints, Ints]:

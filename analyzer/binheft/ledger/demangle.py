@@ -122,7 +122,8 @@ def _is_bounded(name: str, mangling: _Mangling) -> bool:
 
 def is_rust(names: Names) -> Bools:
     """Rust's mangled names hold hashes that change with any flag or dependency."""
-    found = names.startswith(b"_RN", b"_RI", b"_RM", b"_RX", b"_RY", b"_RC")
+    found = names.startswith(b"_R")
+    found[found] = names.take(found).startswith(b"_RN", b"_RI", b"_RM", b"_RX", b"_RY", b"_RC")
     rows = np.flatnonzero(names.startswith(b"_ZN") & (names.lengths > 23))
     ends = names.starts[rows] + names.lengths[rows]
     # The hash comes last, or before a suffix such as `.llvm.` and up to twenty digits.

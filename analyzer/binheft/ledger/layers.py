@@ -59,7 +59,7 @@ class Attribution:
     @property
     def symbol(self) -> Ints:
         """The symbol that covers each range, as opposed to being charged for it; or NOWHERE."""
-        return np.where(among(self.kind, SYMBOL_KINDS), ints(self.owner), NOWHERE)
+        return np.where(among(self.kind, SYMBOL_KINDS), self.owner, NOWHERE)
 
     def cut(self, points: Ints) -> Attribution:
         """The same ranges, split at these positions."""

@@ -13,7 +13,6 @@ from binheft.ledger.layers import Attribution
 from binheft.ledger.painting import Canvas
 from binheft.model.arrays import (
     NOWHERE,
-    Bools,
     Ints,
     containing,
     filled,
@@ -38,7 +37,6 @@ def origin_labels(
 ) -> dict[str, Labels]:
     """`ranges` must have been cut at the edges of the origins."""
     found = [(own, _origin_of(image, ranges, own)) for own in debug.origins]
-    units = [Labels(codes, Names.of(own.units)) for own, codes in found]
     libraries = [
         Labels(codes, Names.of(_library_names(own)))
         for own, codes in found
@@ -46,18 +44,30 @@ def origin_labels(
     ]
     if not image.linked:
         member = image.sections.member[ranges.section]
-        units.append(replace(member_labels(image, ranges.section), codes=member))
         libraries = [Labels(np.minimum(member, 0), Names.of([path.name]))]
-    elif not found and lists_every_file(image, symbols):
-        units.append(_static_files(symbols, ranges))
-    # What no unit could own, such as headers, is told apart from what one does but we cannot see.
-    unowned = image.sections.of_class(Class.OTHER)[ranges.section] | (ranges.kind == Kind.PADDING)
-    unit = _first_known(ranges, units, "[unknown unit]", unowned)
+    unit = _units(image, found, symbols, ranges)
     return {
         "unit": unit,
-        "library": _first_known(ranges, libraries, "[unknown library]", unowned),
+        "library": _first_known(image, ranges, libraries, "[unknown library]"),
         "producer": _producers(debug, unit),
     }
+
+
+def unit_labels(image: Image, debug: DebugInfo, symbols: Symbols, ranges: Attribution) -> Labels:
+    found = [(own, _origin_of(image, ranges, own)) for own in debug.origins]
+    return _units(image, found, symbols, ranges)
+
+
+def _units(
+    image: Image, found: list[tuple[Origins, Ints]], symbols: Symbols, ranges: Attribution
+) -> Labels:
+    units = [Labels(codes, Names.of(own.units)) for own, codes in found]
+    if not image.linked:
+        member = image.sections.member[ranges.section]
+        units.append(replace(member_labels(image, ranges.section), codes=member))
+    elif not found and lists_every_file(image, symbols):
+        units.append(_static_files(symbols, ranges))
+    return _first_known(image, ranges, units, "[unknown unit]")
 
 
 def symbol_scopes(debug: DebugInfo, symbols: Symbols) -> Names:
@@ -103,19 +113,17 @@ def _static_files(symbols: Symbols, ranges: Attribution) -> Labels:
     """Without debug information, a static symbol still says which file it is from."""
     rows = np.flatnonzero(symbols.scope.lengths > 0)
     codes, files = symbols.scope.take(rows).unique()
-    file = filled(len(symbols), NOWHERE)
+    file = np.full(len(symbols) + 1, NOWHERE, np.int32)
     file[rows] = codes
     names = (LINK_TIME_UNIT if is_link_time_object(name) else name for name in files.texts())
-    return Labels(pick(file, ranges.symbol), Names.of(names))
+    return Labels(file[ranges.symbol], Names.of(names))
 
 
-def _first_known(
-    ranges: Attribution, sources: list[Labels], unknown: str, unowned: Bools
-) -> Labels:
+def _first_known(image: Image, ranges: Attribution, sources: list[Labels], unknown: str) -> Labels:
     """Each range goes to the first source that knows it, or else where its cause goes."""
-    codes, count = filled(len(ranges.position), NOWHERE), 0
+    codes, count = np.full(len(ranges.position), NOWHERE, np.int32), 0
     for source in sources:
-        codes = np.where(codes >= 0, codes, shifted(source.codes, count))
+        np.copyto(codes, shifted(source.codes, count), where=codes < 0)
         count += len(source.names)
     tables = [*sources, Labels(ints(), Names.of([unknown, _UNOWNED]))]
     labels = Labels.concat([table.take(slice(0)) for table in tables])
@@ -123,7 +131,9 @@ def _first_known(
         weak = np.append(labels.names.equals(LINKER.encode()), True)
         inherited = codes[ranges.root]
         codes = np.where(weak[codes] & (inherited >= 0), inherited, codes)
-    labels = replace(labels, codes=np.where(codes >= 0, codes, count + ints(unowned)))
+    # What no unit could own, such as headers, is told apart from what one does but we cannot see.
+    unowned = image.sections.of_class(Class.OTHER)[ranges.section] | (ranges.kind == Kind.PADDING)
+    labels = replace(labels, codes=np.where(codes >= 0, codes, np.int32(count) + unowned))
     return labels.pooling(unknown, _UNOWNED, LINKER, LINKED_DIRECTLY, LINK_TIME_UNIT)
 
 

@@ -17,7 +17,7 @@ from binheft.ledger.range_views import edges_of, with_range_views
 from binheft.model.arrays import Ints, filled, ints, joined, narrowed
 from binheft.model.delivery import Delivery
 from binheft.model.image import Image, Kind
-from binheft.model.ledger import Labels, Ledger
+from binheft.model.ledger import REVISION, Labels, Ledger
 from binheft.model.names import Names
 from binheft.model.owners import Role
 from binheft.model.ranges import NamedRanges
@@ -82,6 +82,7 @@ def described(path: Path, image: Image) -> Ledger:
         firmware=image.firmware,
         needed=image.needed,
         load_alignment=image.load_alignment or 0,
+        revision=REVISION,
     )
 
 

@@ -1,6 +1,7 @@
 """Writing and reading snapshots."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from binheft.files import map_file, write_atomically
@@ -12,32 +13,27 @@ from binheft.ledger.snapshot_file import (
     Json,
     damaged,
     field,
-    items,
-    optional,
 )
 from binheft.ledger.snapshot_ledger import read_labels, read_ledger, write_ledger
-from binheft.ledger.snapshot_records import read_fields, write_fields
+from binheft.ledger.snapshot_records import Codecs, read_fields, write_fields
 from binheft.ledger.snapshot_version1 import from_version_1
-from binheft.model.arrays import ints
+from binheft.model.arrays import combined_codes, ints
 from binheft.model.delivery import Omission, Skipped
+from binheft.model.ledger import Ledger
 from binheft.model.names import Names
-from binheft.model.snapshot import Artifact, Binary, Interval, Inventory, Snapshot, Strings
-
-# The other fields of each are plain records.
-_OF_ARTIFACT = ("binaries", "memory")
-_OF_INVENTORY = ("exports", "imports", "initializers", "strings", "fragments", "marks", "pieces")
+from binheft.model.snapshot import Artifact, Binary, Snapshot, Strings
 
 
 def write_snapshot(snapshot: Snapshot, path: Path) -> int:
     """Returns the size of the file."""
     columns = ColumnWriter()
-    index = {
-        "artifacts": [_write_artifact(artifact, columns) for artifact in snapshot.artifacts],
-        "commands": {line: _write_memory(memory) for line, memory in snapshot.commands.items()},
-        "folder": snapshot.folder,
+    codecs: Codecs = {
+        Names: columns.names,
+        Strings: partial(_write_strings, columns=columns),
+        Ledger: partial(write_ledger, columns=columns),
     }
     with reading(path):
-        content = columns.finish(index)
+        content = columns.finish(write_fields(snapshot, codecs))
     write_atomically(path, content)
     return len(content)
 
@@ -45,17 +41,28 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> int:
 def read_snapshot(path: Path, arch: str | None = None) -> Snapshot:
     with reading(path):
         columns = ColumnReader(map_file(path))
-        artifacts = [
-            _read_artifact(record, columns) for record in items(columns.index, "artifacts", dict)
-        ]
+        codecs: Codecs = {
+            Names: columns.names,
+            Strings: partial(_read_strings, columns=columns),
+            Ledger: partial(read_ledger, columns=columns),
+        }
+        snapshot = Snapshot(**read_fields(Snapshot, columns.index, codecs))
+        artifacts = list(map(_with_names, snapshot.artifacts))
         if columns.version == 1:
             artifacts = list(map(from_version_1, artifacts))
         if arch:
             artifacts = [_of_architecture(artifact, arch) for artifact in artifacts]
-        commands = field(columns.index, "commands", dict)
-        memory = {line: _read_memory(field(commands, line, dict)) for line in commands}
-        folder = field(columns.index, "folder", str) if columns.version > 1 else ""
-        return Snapshot(tuple(artifacts), memory, folder)
+        return replace(snapshot, artifacts=tuple(artifacts))
+
+
+def _with_names(artifact: Artifact) -> Artifact:
+    if not artifact.binaries and not artifact.download:
+        raise damaged(f"{artifact.path} has no binary")
+    binaries = (
+        replace(own, ledger=replace(own.ledger, name=own.member or artifact.path))
+        for own in artifact.binaries
+    )
+    return replace(artifact, binaries=tuple(binaries))
 
 
 def _of_architecture(artifact: Artifact, arch: str) -> Artifact:
@@ -73,62 +80,6 @@ def _of_architecture(artifact: Artifact, arch: str) -> Artifact:
         for binary in kept
     ]
     return replace(artifact, binaries=tuple(binaries), skipped=(*artifact.skipped, *others))
-
-
-def _write_artifact(artifact: Artifact, columns: ColumnWriter) -> Json:
-    return write_fields(artifact, besides=_OF_ARTIFACT) | {
-        "memory": _write_memory(artifact.memory),
-        "binaries": [
-            {
-                "member": binary.member,
-                "ledger": write_ledger(binary.ledger, columns),
-                "inventories": [_write_inventory(own, columns) for own in binary.inventories],
-            }
-            for binary in artifact.binaries
-        ],
-    }
-
-
-def _read_artifact(record: Json, columns: ColumnReader) -> Artifact:
-    fields = read_fields(Artifact, record, besides=_OF_ARTIFACT)
-    binaries = []
-    for binary in items(record, "binaries", dict):
-        member = field(binary, "member", str)
-        ledger = read_ledger(field(binary, "ledger", dict), member or fields["path"], columns)
-        inventories = [_read_inventory(own, columns) for own in items(binary, "inventories", dict)]
-        binaries.append(Binary(member, ledger, tuple(inventories)))
-    if not binaries and not fields.get("download"):
-        raise damaged(f"{fields['path']} has no binary")
-    memory = _read_memory(field(record, "memory", dict))
-    return Artifact(binaries=tuple(binaries), memory=memory, **fields)
-
-
-def _write_inventory(inventory: Inventory, columns: ColumnWriter) -> Json:
-    initializers = inventory.initializers
-    return write_fields(inventory, besides=_OF_INVENTORY) | {
-        "exports": columns.names(inventory.exports),
-        "imports": columns.names(inventory.imports),
-        "marks": columns.names(inventory.marks),
-        "initializers": None if initializers is None else columns.names(initializers),
-        "strings": _write_strings(inventory.strings, columns),
-        "fragments": _write_strings(inventory.fragments, columns),
-        "pieces": inventory.pieces and _write_strings(inventory.pieces, columns),
-    }
-
-
-def _read_inventory(record: Json, columns: ColumnReader) -> Inventory:
-    initializers, marks = optional(record, "initializers", dict), optional(record, "marks", dict)
-    pieces = optional(record, "pieces", dict)
-    return Inventory(
-        exports=columns.names(field(record, "exports", dict)),
-        imports=columns.names(field(record, "imports", dict)),
-        initializers=None if initializers is None else columns.names(initializers),
-        strings=_read_strings(field(record, "strings", dict), columns),
-        fragments=_read_strings(field(record, "fragments", dict), columns),
-        marks=Names.of() if marks is None else columns.names(marks),
-        pieces=None if pieces is None else _read_strings(pieces, columns),
-        **read_fields(Inventory, record, besides=_OF_INVENTORY),
-    )
 
 
 def _write_strings(strings: Strings, columns: ColumnWriter) -> Json:
@@ -157,22 +108,6 @@ def _read_strings(record: Json, columns: ColumnReader) -> Strings:
 
 
 def _write_repeated(names: Names, columns: ColumnWriter) -> Json:
-    codes, each_once = names.unique()
-    return {"codes": columns.integers(codes), "names": columns.names(each_once)}
-
-
-def _write_memory(memory: dict[str, Interval]) -> Json:
-    return {
-        metric: {"median": figure.median, "low": figure.low, "high": figure.high}
-        for metric, figure in memory.items()
-    }
-
-
-def _read_memory(record: Json) -> dict[str, Interval]:
-    memory = {
-        metric: Interval(*(field(figure, key, int) for key in ("median", "low", "high")))
-        for metric, figure in record.items()
-    }
-    if any(abs(value) >= 2**62 for figure in memory.values() for value in figure):
-        raise damaged("a memory figure is impossible")
-    return memory
+    place, first = combined_codes([names.starts, names.lengths])
+    codes, each_once = names.take(first).unique()
+    return {"codes": columns.integers(codes[place]), "names": columns.names(each_once)}

@@ -115,10 +115,6 @@ def field(record: object, key: str, kind: type[Value]) -> Value:
     return value
 
 
-def optional(record: Json, key: str, kind: type[Value]) -> Value | None:
-    return None if record.get(key) is None else field(record, key, kind)
-
-
 def items(record: object, key: str, kind: type[Value]) -> list[Value]:
     return [field({key: item}, key, kind) for item in field(record, key, list)]
 

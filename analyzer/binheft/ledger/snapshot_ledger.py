@@ -30,7 +30,7 @@ def write_ledger(ledger: Ledger, columns: ColumnWriter) -> Json:
         if view == "symbol":
             names = columns.names(ledger.aliases.names)
             aliases = {"symbol": columns.integers(rank[aliased]), "names": names}
-    return write_fields(ledger, besides=_NOT_RECORDS) | {
+    return write_fields(ledger, {}, besides=_NOT_RECORDS) | {
         "file": columns.integers(sum_by(group, ledger.file, len(first))),
         "vm": columns.integers(sum_by(group, ledger.vm, len(first))),
         "class": _write_words(ledger.classes[first], Class, columns),
@@ -41,7 +41,8 @@ def write_ledger(ledger: Ledger, columns: ColumnWriter) -> Json:
     }
 
 
-def read_ledger(record: Json, name: str, columns: ColumnReader) -> Ledger:
+def read_ledger(record: Json, columns: ColumnReader) -> Ledger:
+    """It has no name: that is its binary's path."""
     file = columns.integers(field(record, "file", dict))
     rows = len(file)
     stored = field(record, "labels", dict)
@@ -52,7 +53,7 @@ def read_ledger(record: Json, name: str, columns: ColumnReader) -> Ledger:
     aliases = field(record, "aliases", dict)
     aliased = columns.integers(field(aliases, "symbol", dict), below=len(labels["symbol"].names))
     return Ledger(
-        name=name,
+        name="",
         file=file,
         vm=columns.integers(field(record, "vm", dict), rows),
         classes=_read_words(field(record, "class", dict), rows, Class, columns),
@@ -60,7 +61,7 @@ def read_ledger(record: Json, name: str, columns: ColumnReader) -> Ledger:
         inferred=columns.integers(field(record, "inferred", dict), rows, below=2).astype(bool),
         labels=labels,
         aliases=Aliases(aliased, columns.names(field(aliases, "names", dict), len(aliased))),
-        **read_fields(Ledger, record, besides=_NOT_RECORDS),
+        **read_fields(Ledger, record, {}, besides=_NOT_RECORDS),
     )
 
 

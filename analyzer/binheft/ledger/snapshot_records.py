@@ -1,11 +1,12 @@
-"""Plain records as the JSON of a snapshot's index, by their type annotations.
+"""Records as the JSON of a snapshot's index, by their type annotations.
 
 A new field of a record is thus stored with no further code, and an older snapshot that lacks it
-gives its default. Enum members go by name, so that an enum is free to change its values.
+gives its default. Enum members go by name, so that an enum is free to change its values. The types
+that are stored as columns each have a function of their own.
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum, Flag
 from functools import cache, reduce
 from inspect import Parameter, signature
@@ -18,29 +19,37 @@ from binheft.ledger.snapshot_file import Json, damaged, field, items, newer
 Member = TypeVar("Member", bound=Enum)
 
 
-def encoded(value: object) -> object:
+Codecs = Mapping[type, Callable[[Any], Any]]
+"""For some types, the function that writes one as JSON, or else that reads it."""
+
+
+def write_fields(record: object, codecs: Codecs, besides: Collection[str] = ()) -> Json:
+    kind: type = type(record)
+    names = [name for name in _fields(kind) if name not in besides]
+    return {name: _encoded(getattr(record, name), codecs) for name in names}
+
+
+def _encoded(value: object, codecs: Codecs) -> object:
+    if type(value) in codecs:
+        return codecs[type(value)](value)
     if isinstance(value, Flag):
         return sorted(str(member.name).lower() for member in value)
     if isinstance(value, Enum) and not isinstance(value, str):
         return value.name.lower()
     if _is_record(type(value)):
-        return write_fields(value)
+        return write_fields(value, codecs)
     if isinstance(value, Mapping):
-        return {str(key): encoded(item) for key, item in value.items()}
-    return [encoded(item) for item in value] if isinstance(value, tuple) else value
+        return {str(key): _encoded(item, codecs) for key, item in value.items()}
+    return [_encoded(item, codecs) for item in value] if isinstance(value, tuple) else value
 
 
-def write_fields(record: object, besides: Collection[str] = ()) -> Json:
-    kind: type = type(record)
-    names = [name for name in _fields(kind) if name not in besides]
-    return {name: encoded(getattr(record, name)) for name in names}
-
-
-def read_fields(kind: type, record: object, besides: Collection[str] = ()) -> dict[str, Any]:
+def read_fields(
+    kind: type, record: object, codecs: Codecs, besides: Collection[str] = ()
+) -> dict[str, Any]:
     """The arguments for a record of this type."""
     stored = field({kind.__name__: record}, kind.__name__, dict)
     return {
-        name: _decoded(annotation, stored, name)
+        name: _decoded(annotation, stored, name, codecs)
         for name, (annotation, required) in _fields(kind).items()
         if name not in besides and (required or name in stored)
     }
@@ -52,22 +61,26 @@ def member_named(kind: type[Member], word: str) -> Member:
     return kind[word.upper()]
 
 
-def _decoded(kind: Any, record: Json, key: str) -> Any:
+def _decoded(kind: Any, record: Json, key: str, codecs: Codecs) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType:
         (present,) = set(arguments) - {NoneType}
-        return None if record.get(key) is None else _decoded(present, record, key)
+        return None if record.get(key) is None else _decoded(present, record, key, codecs)
     if origin is tuple:
-        return tuple(_decoded(arguments[0], {key: own}, key) for own in field(record, key, list))
+        listed = field(record, key, list)
+        return tuple(_decoded(arguments[0], {key: own}, key, codecs) for own in listed)
     if origin is not None:
         stored = field(record, key, dict)
-        return {field({key: own}, key, str): _decoded(arguments[1], stored, own) for own in stored}
+        names = [field({key: name}, key, str) for name in stored]
+        return {name: _decoded(arguments[1], stored, name, codecs) for name in names}
+    if kind in codecs:
+        return codecs[kind](field(record, key, dict))
     if issubclass(kind, Flag):
         return reduce(or_, (member_named(kind, word) for word in items(record, key, str)), kind(0))
     if issubclass(kind, Enum):
         return member_named(kind, field(record, key, str))
     if _is_record(kind):
-        return kind(**read_fields(kind, record.get(key)))
+        return kind(**read_fields(kind, record.get(key), codecs))
     value = field(record, key, kind)
     if kind is int and not -(2**63) <= value < 2**64:
         raise damaged(f"'{key}' is impossible")

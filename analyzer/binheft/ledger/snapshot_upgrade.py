@@ -18,8 +18,9 @@ from binheft.ledger.comparison import with_names_of
 from binheft.ledger.download import paired_downloads
 from binheft.ledger.layers import SYMBOL_KINDS
 from binheft.model.arrays import Bools, Hashes, Ints, among, factorize, filled, sum_by
-from binheft.model.ledger import Labels, Ledger
+from binheft.model.ledger import ACCOUNT, Labels, Ledger
 from binheft.model.names import combined_hashes
+from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class
 
 _NOT_OPENED_BEFORE = re.compile(
@@ -32,15 +33,22 @@ def comparable(before: Ledger, after: Ledger) -> tuple[Ledger, Ledger, list[str]
     notes: list[str] = []
     if before.delivery.gpu or after.delivery.gpu:
         before, after = without_build_ids(before), without_build_ids(after)
-    if before.account < after.account:
+    if _is_older(before, after):
         before, after, notes = _in_one_account(before, after)
-    elif before.account > after.account:
+    elif _is_older(after, before):
         after, before, notes = _in_one_account(after, before)
     if before.delivery.download and after.delivery.download:
         old, new = paired_downloads(before.delivery.download, after.delivery.download)
         before = replace(before, delivery=replace(before.delivery, download=old))
         after = replace(after, delivery=replace(after.delivery, download=new))
     return before, after, notes
+
+
+def _is_older(ledger: Ledger, other: Ledger) -> bool:
+    """Whether it was cut by earlier rules, of those that bear on it."""
+    families = (Architecture(name).family for name in ledger.architectures)
+    revised = Format.PE in ledger.format.split(", ") or Architecture.ARM64 in families
+    return ledger.account < other.account or (revised and ledger.revision < other.revision)
 
 
 class _Groups:
@@ -93,10 +101,13 @@ def _in_one_account(old: Ledger, new: Ledger) -> tuple[Ledger, Ledger, list[str]
     ]
     if old_same.all() and new_same.all():
         delivery = replace(new.delivery, download=None, skipped=old.delivery.skipped)
+        delivery = old.delivery if old.account == ACCOUNT else delivery
         return replace(new, name=old.name, delivery=delivery), new, notes
 
     changed = _names(new, "section", ~new_same) or _names(old, "section", ~old_same)
-    new = _in_older_terms(old, new, sections, ~new_same)
+    if old.account < ACCOUNT:
+        new = _in_older_terms(old, new, sections, ~new_same)
+        old = replace(old, delivery=replace(old.delivery, gpu=new.delivery.gpu))
     if owners:
         old_same |= owners.equal[owners.old]
         new_same |= owners.equal[owners.new]
@@ -110,7 +121,6 @@ def _in_one_account(old: Ledger, new: Ledger) -> tuple[Ledger, Ledger, list[str]
         inferred=parts.inferred,
         labels={view: parts.labels[view] for view in views},
         aliases=parts.aliases,
-        delivery=replace(old.delivery, gpu=new.delivery.gpu),
     )
     more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
     notes.append(
@@ -177,7 +187,7 @@ def _in_older_terms(old: Ledger, new: Ledger, sections: _Groups, changed: Bools)
 
 def _unseen(old: Ledger, new: Ledger, files: _Groups) -> Bools:
     """The newer rows of the binaries in a package that the older rules did not find."""
-    if "binary" not in old.labels or "binary" not in new.labels:
+    if old.account == ACCOUNT or "binary" not in old.labels or "binary" not in new.labels:
         return np.zeros(len(new.file), bool)
     labels = new.labels["binary"]
     hidden = np.array(

@@ -32,6 +32,8 @@ GLOBAL_DATA = ("rodata", "data", "bss", "tls")
 METRICS = ("file", "vm", *CLASSES, "global_data")
 ACCOUNT = 2
 """The version of the rules by which bytes get their owners and classes."""
+REVISION = 1
+"""Counts the corrections to those rules: so far, two extents in PE and arm64 files."""
 
 
 class Lack(Flag):
@@ -131,10 +133,13 @@ class Labels:
         code[used] = np.arange(len(used))
         return replace(self.owners(used), codes=code[self.codes])
 
-    def used(self) -> Ints:
-        """The codes that some row has."""
+    def used(self, further: Ints | None = None) -> Ints:
+        """The codes that some row has, and these."""
         used = np.zeros(len(self.names), bool)
-        used[self.codes] = True
+        # One that is the same throughout takes no memory, and no time.
+        used[self.codes if any(self.codes.strides) else self.codes[:1]] = True
+        if further is not None:
+            used[further] = True
         return np.flatnonzero(used)
 
 
@@ -177,6 +182,8 @@ class Ledger:
     """The shared libraries that it loads. None where that was not recorded."""
     load_alignment: int = 0
     account: int = ACCOUNT
+    revision: int = 0
+    """Of its account. That of a binary which is read now is REVISION."""
     open_ended: tuple[str, ...] = ()
     """The long variables whose ends nothing marks, still mangled."""
 

@@ -129,11 +129,11 @@ class Sections(Columns):
 
     def in_class(self, positions: Ints, kind: Class) -> Bools:
         """Whether each position lies in a section of this class."""
-        return np.append(self.of_class(kind), False)[self.index_of(positions)]
+        return self._in_any(self.of_class(kind), positions)
 
     def flagged(self, positions: Ints, flag: SectionFlag) -> Bools:
         """Whether each position lies in a section that has this flag."""
-        return np.append(self.has(flag), False)[self.index_of(positions)]
+        return self._in_any(self.has(flag), positions)
 
     def named(self, name: str) -> Ints:
         return ints(np.flatnonzero(self.name.equals(name.encode())))
@@ -194,6 +194,9 @@ class Sections(Columns):
     def _by_offset(self) -> Ints:
         rows = np.flatnonzero(self.file_size > 0)
         return rows[np.argsort(self.file_offset[rows], kind="stable")]
+
+    def _in_any(self, rows: Bools, positions: Ints) -> Bools:
+        return containing(self.start[rows], self.end[rows], positions) >= 0
 
     def _locate(self, rows: Ints, origin: Ints, size: Ints, points: Ints) -> Ints:
         origin = origin[rows]

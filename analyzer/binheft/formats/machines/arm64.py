@@ -82,7 +82,8 @@ class Arm64(Machine):
         return joined([*offsets, offset]), joined([*distances, distances[-1] + _pair_step(word)])
 
     def makes_address(self, image: Image, sources: Ints) -> Bools:
-        return _is(_ADD, image.numbers_at(sources, "<u4"))
+        word = image.numbers_at(sources, "<u4")
+        return _is(_ADD, word) | _is(_ADR, word)
 
     def falls_into(self, image: Image, positions: Ints) -> Bools:
         word = image.numbers_at(positions - 4, "<u4")
@@ -95,6 +96,8 @@ class Arm64(Machine):
     def blank_operands(self, code: Bytes, sites: Ints) -> None:
         words = code[: len(code) // 4 * 4].view("<u4")
         words[_is(_ADRP, words)] &= 0x9F00001F
+        # lld turns an ADRP and ADD into an ADR where the target is near.
+        keep_bits(code, sites[_is(_ADR, words[sites // 4])], 0x9F00001F)
         keep_bits(code, sites[_is(_B_OR_BL, words[sites // 4])], 0xFC000000)
 
 
