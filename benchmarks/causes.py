@@ -49,7 +49,7 @@ def unpatched(root: Path, files: Files, patch: str, folder: Path) -> Files:
     """Without one of Debian's patches. What it does to files that are not built is left out."""
     for name, text in files.items():
         (folder / name).write_text(text, "latin-1")
-    command = ["patch", "--reverse", "--force", "--input", root / "debian/patches" / patch]
+    command = ["patch", "--reverse", "--force", f"--input={root}/debian/patches/{patch}"]
     report = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
     earlier = {name: (folder / name).read_text("latin-1") for name in files}
     if earlier == files or "FAILED" in report:

@@ -126,6 +126,8 @@ _CLANG = ("clang-19", "-grecord-command-line")
 _CLANGXX = ("clang++-19", _CLANG[1])
 _PNG = ("gcc", "-include", "scripts/pnglibconf.h.prebuilt")
 _EXPAT = ("gcc", "-DXML_POOR_ENTROPY")
+_DE265 = ("g++", "-DHAVE_STDINT_H", "-DHAVE_ALLOCA_H")
+_YAML_CPP = r"(emitterutils|ostream_wrapper|stream|binary|tag|directives)\.cpp"
 _YAML = [f"-DYAML_VERSION_{part}=0" for part in ("MAJOR", "MINOR", "PATCH")]
 _YAML.append('-DYAML_VERSION_STRING="0"')
 
@@ -186,9 +188,6 @@ TUNED_ON = (
         template("pugixml.cpp", "xml_document::reset", "sort"),
         template("pugixml.cpp", "xml_document::_create", "map"),
     ]),
-)  # fmt: skip
-
-HELD_OUT = (
     Project("libpng", Debian("libpng1.6"), ".", r"png(?!test)\w*\.c", _PNG, [
         patch("CVE-2025-64505.patch", "pngrtran.c", "png_set_quantize"),
         patch("CVE-2025-64506.patch", "pngwrite.c", "png_image_write_main"),
@@ -234,5 +233,45 @@ HELD_OUT = (
         template("muParserBytecode.cpp", "ParserByteCode::Finalize", "sort"),
         dependency("muParser.cpp", "Parser::InitCharSets", "expat"),
         flag("-O3"),
+    ], ("include",)),
+)  # fmt: skip
+
+HELD_OUT = (
+    Project("Little CMS", Debian("lcms2"), "src", r"cms(io0|lut|intrp|gamma|pcs)\.c", _CLANG, [
+        patch("allow-to-read-portions-of-tag.diff", "cmsio0.c", "cmsReadRawTag"),
+        patch("CVE-2026-41254.patch", "cmslut.c", "CubeSize"),
+        table("cmspcs.c", "cmsChannelsOf"),
+        helper("lcms2_internal.h", "_cmsQuickSaturateWord"),
+        helper("cmsintrp.c", "fclamp"),
+        dependency("cmsio0.c", "cmsCloseProfile", "z"),
+        rename("cmsPipelineDup", "cmsPipelineDuplicateWithAllItsStages"),
+        flag("-fstack-protector-all"),
+    ], ("include",)),
+    Project("libdeflate", Debian("libdeflate"), "lib", r"(gzip|zlib|deflate)_\w+\.c", ("gcc",), [
+        table("gzip_compress.c", "libdeflate_gzip_compress_bound"),
+        helper("deflate_compress.c", "deflate_get_offset_slot"),
+        dependency("zlib_compress.c", "libdeflate_zlib_compress_bound", "zstd"),
+        rename("libdeflate_free_compressor", "libdeflate_release_compressor_and_its_tables"),
+        flag("-funroll-loops"),
+    ], (".", "lib")),
+    Project("libde265", Debian("libde265"), "libde265", r"(decctx|motion|slice)\.cc", _DE265, [
+        patch("CVE-2023-27102.patch", "decctx.cc", "process_slice_segment_header"),
+        patch("CVE-2023-43887.patch", "decctx.cc", "read_pps_NAL"),
+        patch("CVE-2023-47471.patch", "slice.cc", "dump_slice_segment_header"),
+        patch("CVE-2023-49465.patch", "motion.cc", "derive_spatial_luma_vector_prediction"),
+        patch("CVE-2023-49467.patch", "slice.cc", "decode_ref_idx_lX"),
+        patch("use_sps_from_the_image.patch", "motion.cc", "generate_inter_prediction_samples"),
+        template("decctx.cc", "decoder_context::reset", "sort"),
+        template("decctx.cc", "decoder_context::read_vps_NAL", "map"),
+    ], (".",)),
+    Project("yaml-cpp", Debian("yaml-cpp"), "src", _YAML_CPP, _CLANGXX, [
+        table("binary.cpp", "DecodeBase64"),
+        helper("emitterutils.cpp", "IsTrailingByte"),
+        helper("ostream_wrapper.cpp", "ostream_wrapper::update_pos"),
+        template("emitterutils.cpp", "WriteAliasName", "sort"),
+        template("stream.cpp", "Stream::eat", "map"),
+        dependency("tag.cpp", "Tag::Translate", "expat"),
+        rename("WriteSingleQuotedString", "WriteScalarBetweenSingleQuotationMarks"),
+        flag("-O0"),
     ], ("include",)),
 )  # fmt: skip

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from tests.causes.project import GCC, api, build
+from tests.causes.project import GCC, api, build, code_size
 from tests.debuginfo.project import LD64, MACOS, MSVC, write_sources
 from tests.tools import binheft, binheft_json, refusal, run
 
@@ -113,3 +113,15 @@ def test_namesakes_have_the_names_of_the_symbol_view(tmp_path):
     flags = ("--by=symbol", "--only=rodata")
     result = binheft_json("compare", "old/lib.so", "new/lib.so", *flags, cwd=tmp_path)
     assert result["causes"]["rows"][0]["name"] == result["rows"][0]["name"] == "table (a.c)"
+
+
+def test_a_helper_that_outgrew_inlining_is_named_though_the_code_shrank(tmp_path):
+    body, report = "seen = seen / x; seen = seen % (x + 9) * 77;" * 3, "report" * 200
+    grown = f"void {report}(void);" + HEADER(f"{body} {report}();")
+    grown = grown.replace("static inline", "static __attribute__((noinline))")
+    small = HEADER(body).replace("inline", "inline __attribute__((always_inline))")
+    old = build(tmp_path / "old", CALLERS | {"check.h": small}, *GCC)
+    new = build(tmp_path / "new", CALLERS | {"check.h": grown}, *GCC)
+    assert code_size(new) < code_size(old)
+    line = binheft("gate", new, "--baseline", old, "--max-growth=vm=0").stdout.partition("\n")[0]
+    assert "Largest growth: [linking tables]" in line and "from a change to check in " in line

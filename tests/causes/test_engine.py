@@ -32,6 +32,7 @@ def test_a_header_function_that_grew_everywhere_is_one_row(tmp_path, compiler, e
     assert (
         main.delta > (code_size(tmp_path / "new/lib.so") - code_size(tmp_path / "old/lib.so")) / 2
     )
+    assert not any(row.name.startswith("api") for row in causes.rows)
     assert PurePath(causes.sources[0].name).name == "check.h"
 
 
@@ -283,3 +284,13 @@ def test_a_helper_that_stays_inlined_in_some_callers_only_is_the_cause(tmp_path)
     causes = edit(tmp_path, {"a.c": source(TRAP)}, {"a.c": source(grown)}, metric="code")
     assert " t check" in run("nm", tmp_path / "new/lib.so")
     assert (causes.main.name, causes.main.kind) == ("check", CauseKind.INLINED)
+
+
+def test_a_table_that_moved_and_grew_a_little_is_not_blamed_for_a_new_one(tmp_path):
+    source = "namespace {} {{ extern const char table[{}] = {{1}}; }} {}".format
+    edited = {"a.cpp": source("v2", 9200, "extern const char added[2000] = {3};")}
+    causes = edit(tmp_path, {"a.cpp": source("v1", 9000, "")}, edited, GXX, metric="rodata")
+    assert [(row.name, row.delta) for row in causes.rows[:2]] == [
+        ("added", 2000),
+        ("v2::table", 200),
+    ]

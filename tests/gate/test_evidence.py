@@ -223,7 +223,7 @@ def test_data_that_a_program_copies_from_a_library_is_imported():
 def test_an_import_is_found_under_the_name_that_a_header_gave_it():
     source = """#include <stdio.h>
     int crc64(void);
-    int api(char *p, int n) { return printf("%d", sscanf(p, "%d", &n) + !fopen(p, p) + crc64()); }"""
+    void api(char *p, int n) { printf("%d", sscanf(p, "%d", &n) + !fopen(p, p) + crc64()); }"""
     flags = "-O2 -D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64"
     build(f"gcc {flags} -shared -fPIC a.c -o out", a_c=source)
     assert not {"printf", "sscanf", "fopen"} & set(
@@ -317,6 +317,12 @@ def test_a_library_of_a_package_that_cannot_be_read_is_named(content):
     assert report("gate", "dist.zip", "--max=download=1M")["verdict"] == "pass"
     configure(budget("*.so", "rodata", max="1M", total=True))
     assert "libb.so" in unknown("dist.zip")
+
+
+def test_a_compressed_library_of_a_package_is_named():
+    with_table("dist/liba.so", 1000)
+    run("gzip", with_table("dist/libb.so", 90000))
+    assert "libb.so.gz" in unknown("dist", "--max=rodata=9k")
 
 
 def test_a_package_without_a_binary_has_only_a_download():

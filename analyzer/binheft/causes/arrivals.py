@@ -38,6 +38,11 @@ def book_arrivals(change: Change, books: Books, referrer: Ints, referred: Ints) 
 
     unit = np.append(change.units.code, filled(len(books) - len(change), NOWHERE))
     libraries = Libraries(change, is_new, referred[unit[referred] != unit[referrer]])
+    unchanged = ~np.pad(change.resized, (0, len(books) - len(change)), constant_values=True)
+    is_old_use = unchanged[callers] & libraries.is_foreign[entries]
+    # A library that was not loaded before has no old users: a scan took other bytes for those.
+    if not change.loaded_libraries()[0] and libraries.is_foreign[entries[~is_old_use]].any():
+        callers, entries = callers[~is_old_use], entries[~is_old_use]
     parent = _parents(is_new, libraries, referrer[inner], referred[inner], entries)
     caller = most_voted(entries, callers, len(change), books.totals()[callers].clip(0) + 1)
     shared, renamed = _own_causes(change, libraries, caller, entries)
@@ -46,9 +51,10 @@ def book_arrivals(change: Change, books: Books, referrer: Ints, referred: Ints) 
     parent[tables] = tables
 
     # A library is its own cause if no edit leads to it, or if unchanged functions use it.
-    unchanged = ~np.pad(change.resized, (0, len(books) - len(change)), constant_values=True)
-    is_common = len(distinct(callers[unchanged[callers] & libraries.is_foreign[entries]]))
-    apart = libraries.is_foreign & ((parent == NOWHERE) | (is_common >= MANY_CALLERS))
+    is_common = (
+        len(distinct(callers[unchanged[callers] & libraries.is_foreign[entries]])) >= MANY_CALLERS
+    )
+    apart = libraries.is_foreign & ((parent == NOWHERE) | is_common)
     libraries.charge(books, np.flatnonzero(apart))
     charged = np.flatnonzero(~apart & (parent != NOWHERE) & (parent != np.arange(len(change))))
     books.charge(charged, parent[charged])

@@ -4,13 +4,11 @@ import numpy as np
 
 from binheft.causes.books import Books
 from binheft.causes.change import Change
-from binheft.causes.inlining import MANY_CALLERS
+from binheft.causes.inlining import MANY_CALLERS, SPREAD
 from binheft.debuginfo.votes import most_voted
 from binheft.model.arrays import NOWHERE, Ints, among
 from binheft.model.causes import Cause, CauseKind
 
-# A caller that grew this many times as much as most did has had an edit of its own.
-_SPREAD = 8
 _MANY_IMPORTERS = 10
 
 
@@ -26,7 +24,7 @@ def charge_call_sites(books: Books, callers: Ints, callees: Ints) -> None:
     order = np.lexsort((growth, callee))
     counts = np.bincount(callee)[callee]
     median = growth[order][np.searchsorted(callee[order], callee) + counts // 2]
-    alike = (counts >= MANY_CALLERS) & (growth <= _SPREAD * median)
+    alike = (counts >= MANY_CALLERS) & (growth <= SPREAD * median)
     books.charge(callers[alike], callee[alike], listed=False)
     books.callers.update(callee[alike].tolist())
 

@@ -28,6 +28,8 @@ from binheft.model.causes import Cause, CauseKind
 
 MANY_CALLERS = 3
 """So many functions are not edited at once to call the same thing, unless that is the edit."""
+SPREAD = 8
+"""A function that grew this many times as much as a call explains has had an edit of its own."""
 
 
 class Inlining:
@@ -69,10 +71,8 @@ class Inlining:
 
     def book(self, books: Books, uses: NewUses | None) -> None:
         """Each inlined byte goes to the innermost edited function around it, if there is one."""
-        edited = self._resized_alike() | self._adopted()
-        if uses:
-            edited |= self._calling_anew(uses)
-        is_edited = edited[self._function]
+        calling = self._calling_anew(uses) if uses else np.zeros(self._count, bool)
+        is_edited = (self._resized_alike() | self._adopted() | calling)[self._function]
         # One more entry stands for the symbol itself, where NOWHERE leads.
         parent = np.append(np.where(is_edited, np.arange(len(is_edited)), self._outer), NOWHERE)
         blamed = roots_of(parent)[:-1]
@@ -88,11 +88,33 @@ class Inlining:
         moved = payee != NOWHERE
         delta = np.where(pieces.is_old, -pieces.weight, pieces.weight)
         books.move(pieces.symbol[moved], payee[moved], delta[moved])
+        is_sure = calling | (self._per_function(self._after > self._before) >= MANY_CALLERS)
+        self._charge_hosts(books, entry[functions[is_sure[functions]]], uses)
         # An edited function may also be a symbol, or have grown too large to be inlined.
         owner = pick(entry, self._code.function_of_symbol)
         owner = np.where(owner == NOWHERE, self._code.host, owner)
         symbols = np.flatnonzero((owner != NOWHERE) & (owner != np.arange(len(owner))))
         books.charge(symbols, owner[symbols], listed=False)
+
+    def _charge_hosts(self, books: Books, sure: Ints, uses: NewUses | None) -> None:
+        """What grows in a function makes it save more registers, and brings its own literals.
+
+        The rest of a host's change goes with what grew most in it, if that is the larger part or,
+        being among the entries that are `sure` to be edits, a fair one.
+        """
+        change, pieces, payee = self._change, self._code.pieces, self._entry[self._copy_of_piece]
+        rows = np.flatnonzero(payee != NOWHERE)
+        host, payee = pieces.symbol[rows], payee[rows]
+        growth = np.where(pieces.is_old, -pieces.size, pieces.size)[rows]
+        rest = change.after.size - change.before.size - sum_by(host, growth, len(change))
+        pair, first = factorize(host * len(books) + payee)
+        host, payee, growth = host[first], payee[first], sum_by(pair, growth, len(first))
+        fits = np.abs(rest[host]) <= growth * np.where(among(payee, sure), SPREAD, 1)
+        fits &= (growth > 0) & change.was[host]
+        if uses:
+            fits &= ~among(host, self.referrers(uses))
+        cause = most_voted(host[fits], payee[fits], len(change), growth[fits])
+        books.charge(np.flatnonzero(cause != NOWHERE), cause[cause != NOWHERE], listed=False)
 
     def referrers(self, uses: NewUses) -> Ints:
         """The entry of the books that answers for each reference."""

@@ -37,7 +37,8 @@ def cause_remark(cause: Cause) -> str:
     remarks = []
     if cause.renamed_from:
         remarks.append(f"renamed from {abbreviated(cause.renamed_from, _LONGEST_NAME)}")
-    if cause.kind is CauseKind.INLINED:
+    # gcc splits a function, and inlines the one part in the other.
+    if cause.kind is CauseKind.INLINED and cause.host != cause.name:
         host = abbreviated(cause.host, _LONGEST_NAME // 2) or counted(cause.count, "function")
         remarks.append(f"inlined in {host}")
     elif cause.kind in (CauseKind.FLAGS, CauseKind.COMPILER, CauseKind.SHARED) and cause.count:
