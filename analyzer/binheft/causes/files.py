@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from binheft.formats.binary import open_binary, reading
 from binheft.ledger.demangle import display_name
 from binheft.model.errors import BinheftError
 from binheft.model.ledger import Ledger
-from binheft.model.names import to_text
+from binheft.model.names import Names, to_text
 from binheft.model.symbols import SymbolFlag
 
 _MOST_OBJECTS = 500
@@ -27,16 +27,14 @@ def source_name(unit: str) -> str:
     return unit.removeprefix(to_text(os.fsencode(f"{Path.cwd().as_posix()}/")))
 
 
-def source_of(symbol: bytes, ledgers: Sequence[Ledger]) -> str:
-    """Of a mangled name that one of the ledgers defines; empty when unknown."""
-    for ledger in ledgers:
-        symbols, units = ledger.labels["symbol"], ledger.labels["unit"]
-        rows = np.flatnonzero(
-            symbols.names.equals(symbol)[symbols.codes] & units.named[units.codes]
-        )
-        if len(rows):
-            return source_name(units.names.text(units.codes[rows[np.argmax(ledger.vm[rows])]]))
-    return ""
+def units_of_symbols(ledger: Ledger) -> Names:
+    """For each code of the ledger's symbols, the unit that it is from, or nothing."""
+    symbols, units = ledger.labels["symbol"], ledger.labels["unit"]
+    # The last row written for a symbol is its largest, which is its own code or data.
+    order = np.argsort(ledger.vm, kind="stable")
+    unit = np.zeros(len(symbols.names), int)
+    unit[symbols.codes[order]] = units.codes[order]
+    return units.names.only(units.named).take(unit)
 
 
 def defining_objects(binary: Path, names: Collection[str]) -> dict[str, str]:

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-
-from binheft.causes.files import source_name
+from binheft.causes.files import source_name, units_of_symbols
 from binheft.gate.amounts import parse_bytes
 from binheft.gate.evidence import require_evidence
 from binheft.gate.pieces import spelling
@@ -29,7 +27,7 @@ _SHOWN = 10
 _LONGEST_WHOLE = 80
 # Each only leads to a function that is found under its own name.
 _STUBS = ("@plt", "@stub")
-# What the C library's headers turn a function into: fortified, for a newer standard, for large files.
+# What the C library's headers turn a function into: fortified, newer, or for large files.
 _RENAMED_BY_HEADERS = re.compile(
     r"__(\w+?)_(?:chk|2|time64)|__(?:isoc\d\d|mingw)_(\w+)|(\w+)\$[A-Z0-9_$]+"
     r"|(f?open|openat|freopen|creat|[fl]?stat|fstatat|mmap|lseek|pread|pwrite|tmpfile|mkstemp)64"
@@ -166,20 +164,10 @@ def _defined(pattern: str, ledger: Ledger) -> Iterator[Match]:
     found += [
         (ledger.aliases.symbol[row], name) for row, name in _named(pattern, ledger.aliases.names)
     ]
-    sizes, units = sum_by(symbols.codes, ledger.vm, len(symbols.names)), _units_of_symbols(ledger)
+    sizes, units = sum_by(symbols.codes, ledger.vm, len(symbols.names)), units_of_symbols(ledger)
     for code, name in found:
         if not name.endswith(_STUBS):
             yield Match(name, source_name(units.text(code)), int(sizes[code]) or None)
-
-
-def _units_of_symbols(ledger: Ledger) -> Names:
-    """For each code of the ledger's symbols, the unit that it is from, or nothing."""
-    symbols, units = ledger.labels["symbol"], ledger.labels["unit"]
-    # The last row written for a symbol is its largest, which is its own code or data.
-    order = np.argsort(ledger.vm, kind="stable")
-    unit = np.zeros(len(symbols.names), int)
-    unit[symbols.codes[order]] = units.codes[order]
-    return units.names.only(units.named).take(unit)
 
 
 def _named(pattern: str, names: Names) -> Iterator[tuple[int, str]]:

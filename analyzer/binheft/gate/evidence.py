@@ -127,7 +127,7 @@ def _lacking(target: Target, kind: str) -> Iterator[str]:
     if not target.members:
         yield f"{target.name} holds no binary, so only its 'download' is known"
     elif kind in _OF_CONTENTS and all(map(_is_debug_file, target.members)):
-        yield f"{target.name} is a debug file, with no code or data; check the binary that it is for"
+        yield f"{target.name} is a debug file, with no code or data; check its binary"
     for binary in target.members:
         for evidence in NEEDS[kind]:
             if reason := evidence(binary):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from binheft.causes.files import source_of
+from binheft.causes.files import source_name, units_of_symbols
 from binheft.causes.find import find_causes
 from binheft.gate.figures import both_sides, one_side, page_size, regions_of
 from binheft.gate.running import Runnable, Runner
@@ -105,6 +105,11 @@ def _new_names(metric: str, targets: Sequence[Target], old: Sequence[Target]) ->
         return Counter(name for column in columns if column for name in column.tolist())
 
     new = list((names(targets) - names(old)).elements())
-    ledgers = [target.ledger for target in targets]
-    items = [Match(display_name(name), source_of(name, ledgers), None) for name in new[:_SHOWN]]
+    units: dict[bytes, str] = {}
+    for ledger in (target.ledger for target in targets):
+        symbols, found = ledger.labels["symbol"], units_of_symbols(ledger)
+        codes = symbols.used()
+        for code in codes[symbols.names.take(codes).equals(*new[:_SHOWN])].tolist():
+            units[symbols.names.raw(code)] = source_name(found.text(code))
+    items = [Match(display_name(name), units.get(name, ""), None) for name in new[:_SHOWN]]
     return Explanation(bool(old), items=tuple(items), item_count=len(new))

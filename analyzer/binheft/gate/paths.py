@@ -7,19 +7,9 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
-from binheft.model.errors import BinheftError, suggestion
-from binheft.model.gate import Rule
+from binheft.model.errors import suggestion
 
 _MOST_NEIGHBOURS = 2000
-
-
-def files_of(rule: Rule, root: Path) -> list[Path]:
-    files = []
-    for pattern in rule.patterns:
-        if not (found := expand(pattern, root)):
-            raise BinheftError(f"{rule.where}: {no_match(pattern, root)}")
-        files += found
-    return files
 
 
 def no_match(pattern: str, root: Path) -> str:

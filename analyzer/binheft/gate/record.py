@@ -8,14 +8,15 @@ from pathlib import Path
 from binheft.build.commands import Progress, silent
 from binheft.config import find_config
 from binheft.gate.capture import capture
-from binheft.gate.paths import distinct_files, expand, files_of, relative_path
+from binheft.gate.paths import distinct_files, expand, no_match, relative_path
 from binheft.gate.rules import read_rules
 from binheft.gate.running import Runnable, Runner, name_of
+from binheft.gate.selection import rules_about_files
 from binheft.gate.targets import Target, companions_for, targets_at
 from binheft.ledger.load import is_package, is_snapshot
 from binheft.ledger.snapshot import write_snapshot
 from binheft.model.errors import BinheftError
-from binheft.model.gate import RUN_METRICS, Ban, Budget, Rules
+from binheft.model.gate import RUN_METRICS, Rules
 from binheft.model.size import Companions
 from binheft.model.snapshot import Artifact, SavedSnapshot, Snapshot
 
@@ -66,11 +67,11 @@ def _snapshot_of_config(
 ) -> Snapshot:
     """Everything that the rules measure. An older commit may lack some of today's files."""
     rules = runner.rules
-    every: list[Budget | Ban] = [*rules.budgets, *rules.bans]
+    every = rules_about_files(rules)
     files = {pattern: expand(pattern, rules.root) for rule in every for pattern in rule.patterns}
     if not any(files.values()) and not allow_empty:
-        for rule in every:
-            files_of(rule, rules.root)
+        if rule := next((own for own in every if own.patterns), None):
+            raise BinheftError(f"{rule.where}: {no_match(rule.patterns[0], rules.root)}")
         if not any(budget.command for budget in rules.budgets):
             raise BinheftError(f"{rules.config}: no budget has a 'path'; give a FILE")
     runner.notes += [f"'{pattern}' matches nothing." for pattern in files if not files[pattern]]

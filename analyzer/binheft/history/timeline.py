@@ -1,14 +1,11 @@
 """One metric along a line of commits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from binheft.build.commands import Progress, silent
 from binheft.build.revisions import Stage
@@ -69,25 +66,9 @@ def follow(
             hint = suggestion(name, names) if names else f"the last has no {view} at all"
             raise BinheftError(f"no revision has the {view} '{name}'; {hint}")
 
-    frame = _with_changes(pd.DataFrame(readings, index=positions))
-    number = float if metric in TIME_METRICS else int
-    steps = tuple(
-        Step(
-            revision,
-            _known(row["value"], number),
-            reading.error,
-            _known(row["delta"], number),
-            _known(row["share"], float),
-            int(row["commits"]),
-            bool(row["moved"]),
-            reading.causes,
-        )
-        for revision, reading, row in zip(
-            revisions, readings, frame.to_dict("records"), strict=True
-        )
-    )
-    changes = frame.reset_index().query("moved")["delta"]
-    movers = changes.abs().sort_values(ascending=False, kind="stable").index.tolist()
+    steps = tuple(_steps(revisions, positions, readings, float if metric in TIME_METRICS else int))
+    movers = [index for index, step in enumerate(steps) if step.moved]
+    movers.sort(key=lambda index: -abs(steps[index].delta or 0))
     notes = [*stage.notes, *(reading.error for reading in readings if reading.error)]
     notes += dict.fromkeys(note for own in readings if own.causes for note in own.causes.notes)
     if count < len(line):
@@ -98,20 +79,22 @@ def follow(
     return History(span, metric, steps, tuple(movers), tuple(notes))
 
 
-def _with_changes(readings: pd.DataFrame) -> pd.DataFrame:
-    """Each reading's change from the last that succeeded. The index is the place in the line."""
-    frame = readings.astype({"value": float, "paired_delta": float})
-    known = frame.dropna(subset="value")
-    frame["delta"] = known["paired_delta"].fillna(known["value"].diff())
-    earlier = frame["value"] - frame["delta"]
-    frame["share"] = frame["delta"] / earlier.where(earlier > 0)
-    frame["commits"] = known.index.to_series().diff().reindex(frame.index).fillna(0)
-    frame["moved"] = frame["delta"].fillna(0).ne(0) & ~frame["noise"]
-    return frame
-
-
-def _known(value: float, number: type) -> Any:
-    return None if pd.isna(value) else number(value)
+def _steps(
+    revisions: Sequence[Revision], places: Sequence[int], readings: Sequence[_Reading], number: type
+) -> Iterator[Step]:
+    """Each reading's change from the last that succeeded, and the commits since that one."""
+    last, last_place = None, 0
+    for revision, place, own in zip(revisions, places, readings, strict=True):
+        value = None if own.value is None else number(own.value)
+        if value is None or last is None:
+            yield Step(revision, value, own.error, None, None, 0, False, own.causes)
+        else:
+            delta = value - last if own.paired_delta is None else number(own.paired_delta)
+            share = delta / (value - delta) if value > delta else None
+            moved = bool(delta) and not own.noise
+            yield Step(revision, value, None, delta, share, place - last_place, moved, own.causes)
+        if value is not None:
+            last, last_place = value, place
 
 
 def _read_each(
