@@ -97,7 +97,9 @@ def _text(analysis: Analysis) -> tuple[Strings, Strings]:
         return Ranges(runs.position[loose], runs.size[loose])
 
     searched = _may_hold_text(analysis)
-    narrow = Ranges.concat(outside_literals(narrow_runs(image, searched)), _loader_paths(analysis))
+    narrow = Ranges.concat(
+        [outside_literals(narrow_runs(image, searched)), _loader_paths(analysis)]
+    )
     wide = outside_literals(wide_runs(image, searched)) if image.format == Format.PE else Ranges()
     letters = wide.size // 2
     narrowed = image.data[spread(image.sections.offset_of(wide.position), letters, 2)]
