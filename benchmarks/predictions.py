@@ -1,73 +1,67 @@
-"""What `binheft savings` predicts, beside what a real rebuild or relink saves.
+"""Every finding that `binheft savings` counts, beside what following its printed advice saves.
 
-python -m benchmarks.predictions [--subject NAME] [--toolchain NAME]
-    Follows the printed advice of every counted finding, one lever after another.
-python -m benchmarks.predictions --data {functions,none} [--subject NAME] [--toolchain NAME]
-    Unreferenced data alone, with every toolchain, from a build with those sections of their own.
+python -m benchmarks.predictions [--subject NAME] [--toolchain NAME] [--collected]
 
-Builds are kept in .cache/predictions.
+Exits with 1 if an exact figure is off by over 2%, or an estimate by over 10%, however small it is,
+or if a finding is still counted once its advice was followed. Builds stay in .cache/predictions.
 """
 
 import argparse
 import re
-from collections import Counter
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.subjects import CACHE, COMPILERS, HELD_OUT, SUBJECTS, Build, Sources, build, run
-from binheft.build.runtime import Switches, build_runtime
-from binheft.build.toolchains import find_toolchain
+from benchmarks.subjects import CACHE, HELD_OUT, SUBJECTS, TOOLCHAINS, Sources, build, run
 from binheft.insights.savings import find_savings
-from binheft.ledger.demangle import display_name
-from binheft.model.savings import Finding
+from binheft.model.savings import Finding, Savings
 
-# What has sections of its own. With `none`, the linker is not asked to collect either.
-SPLITS = {
-    "none": (),
-    "functions": ("-ffunction-sections",),
-    "both": ("-ffunction-sections", "-fdata-sections"),
-}
-RUNTIME_TOOLCHAINS = ("gcc", "clang", "mingw", "clang-cl")
-ADVICE_TOOLCHAINS = ("gcc", "gcc-lld", "clang")
-DATA_TOOLCHAINS = tuple(name for name in COMPILERS if name not in ("gcc-lld", "gcc-fixed"))
-_DATA = r"\.(rodata|rdata|data|bss|tdata|tbss)"
-_TABLES = r"\.(eh_frame|gcc_except|rela?\.|relr\.|plt|got|dyn|gnu\.(hash|version)|hash)"
-# The sections that shrink by each counted finding. What else the file loses is its symbol table.
+DATA_SECTIONS = r"\.(rodata|rdata|data|bss|tdata|tbss)|__(const|cstring|literal|data|bss|common)"
+_CODE = r"\.text|__text"
+_TABLES = (
+    r"\.(eh_frame|gcc_except|rela?\.|relr\.|plt|got|dyn|gnu\.(hash|version)|hash|[pxi]data|reloc)"
+    r"|__(unwind_info|eh_frame|gcc_except|stub|got|la_symbol)"
+)
+# The sections that shrink by each finding. What else a stripped file loses is its symbol table.
 _SECTIONS = {
-    "unreferenced-data": _DATA,
-    "unreferenced-code": r"\.text",
+    "unreferenced-data": DATA_SECTIONS,
+    "unreferenced-code": _CODE,
     "unreferenced-tables": _TABLES,
-    "identical-functions": r"\.text",
+    "identical-functions": _CODE,
     "identical-function-tables": _TABLES,
     "packable-relocations": _TABLES,
     "debug-info": r"\.debug",
+    "symbol-table": r"\.debug",
 }
-_LEVERS = ("collect", "fold", "pack-relocations")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    actual: int
-    from_objects: int
-    from_image: int
-    wrongly_dead: tuple[str, ...]
-    """Symbols called exactly dead that the relinked image still has."""
+_LEVERS = ("collect", "fold", "pack-relocations", "strip")
+_AS_CLANG_SPELLS = {"/Gy": "-ffunction-sections", "/Gw": "-fdata-sections"}
+_EXACT, _ESTIMATE = 0.02, 0.1
+_NATIVE = ("gcc", "gcc-lld", "clang")
 
 
 @dataclass(frozen=True)
 class Followed:
-    finding: Finding
+    kind: str
+    saved: int
+    from_image: Finding | None
     from_objects: Finding | None
-    actual: int
-    left: int
-    """What the same finding still claims afterwards."""
+    afterwards: Finding | None
+
+    @property
+    def is_missed(self) -> bool:
+        return bool(self.afterwards and self.afterwards.counted) or any(
+            abs(own.bytes - self.saved) > (_EXACT if own.exact else _ESTIMATE) * self.saved
+            for own in (self.from_image, self.from_objects)
+            if own and own.counted
+        )
 
 
-def size_of(path: Path, sections: str) -> int:
+def size_of(path: Path, sections: str, stored: bool = False) -> int:
     """Of the sections whose names start like this pattern, as llvm-readobj gives them."""
     total, name = 0, ""
-    size_field = "VirtualSize:" if path.suffix == ".dll" else "Size:"
+    in_pe = "RawDataSize:" if stored else "VirtualSize:"
+    size_field = in_pe if path.suffix == ".dll" else "Size:"
     for line in run("llvm-readobj-19", "--sections", path).splitlines():
         field, _, value = line.strip().partition(" ")
         if field == "Name:":
@@ -77,144 +71,97 @@ def size_of(path: Path, sections: str) -> int:
     return total
 
 
-def symbol_names(library: Path) -> Counter[str]:
-    """From the symbol table, or else from the map, since lld-link writes no table."""
-    link_map = Path(f"{library}.map")
-    if library.with_suffix(".pdb").exists():
-        rows = (line.split() for line in link_map.read_text().splitlines())
-        names = [row[1] for row in rows if len(row) > 3 and row[0][4:5] == ":"]
-    else:
-        rows = (line.split() for line in run("llvm-nm-19", "--defined-only", library).splitlines())
-        # GNU ld leaves the names of what it dropped from a PE, in no section.
-        names = [row[2] for row in rows if len(row) > 2 and row[1] != "?"]
-    return Counter(display_name(name.encode()) for name in names)
-
-
-def outcome(before: Build, after: Build) -> Outcome:
-    from_objects = find_savings(before.inputs, top=0)
-    dead = Counter(
-        item.owner.name if item.owner and item.name[0] not in '["' else item.name
-        for finding in from_objects.findings
-        if finding.kind.startswith("unreferenced-") and finding.exact
-        for item in finding.items
-    )
-    # Static symbols can share a name, so it is the count that must fall.
-    were, are = symbol_names(before.library), symbol_names(after.library)
-    return Outcome(
-        size_of(before.library, _DATA) - size_of(after.library, _DATA),
-        from_objects.bytes_of("unreferenced-data"),
-        find_savings([before.library]).bytes_of("unreferenced-data"),
-        tuple(name for name, count in dead.items() if are[name] and were[name] - are[name] < count),
-    )
-
-
-def measure(subject: str, toolchain: str, baseline: str, folder: Path) -> Outcome:
-    def built(split: str) -> Build:
-        if subject == "runtime":
-            place, switches = (
-                folder / f"runtime-{toolchain}-{split}",
-                Switches(gc_data=split == "both"),
-            )
-            made = build_runtime(find_toolchain(toolchain), place, switches)
-            return Build(made.library, (*made.objects, made.archive))
-        collect = "/opt:ref" if toolchain == "clang-msvc" else "-Wl,--gc-sections"
-        return build(subject, toolchain, folder, SPLITS[split], [collect] * (split != "none"))
-
-    return outcome(built(baseline), built("both"))
-
-
 def advised_flags(fix: str, verb: str) -> list[str]:
     """As a reader would take them from the sentence."""
-    words = re.search(rf"{verb} with((?: -[^ ]*[^ .])+)", fix, re.IGNORECASE)
-    return words[1].split() if words else []
+    words = re.search(rf"{verb} with((?: [-/][^ ]*[^ .])+)", fix, re.IGNORECASE)
+    return [_AS_CLANG_SPELLS.get(word, word) for word in words[1].split()] if words else []
 
 
-def follow_advice(subject: str, toolchain: str, folder: Path) -> Iterator[Followed]:
-    """All figures are those for the plain build. Each lever is pulled on top of the earlier."""
-    plain = build(subject, toolchain, folder, [], [])
-    counted = [own for own in find_savings([plain.library]).findings if own.counted]
-    linker = "bfd" if toolchain in ("gcc", "gcc-fixed") else "lld"
-    from_objects = {own.kind: own for own in find_savings(plain.inputs, linker=linker).findings}
-    before, compiling, linking = plain.library, list[str](), list[str]()
+def _by_kind(savings: Savings) -> dict[str, Finding]:
+    return {own.kind: own for own in savings.findings}
 
-    def compared(findings: Sequence[Finding], before: Path, after: Path) -> Iterator[Followed]:
-        left = find_savings([after])
-        for own in findings:
-            sections = _SECTIONS.get(own.kind, _SECTIONS["debug-info"])
-            actual = size_of(before, sections) - size_of(after, sections)
-            if own.kind == "symbol-table":
-                actual = before.stat().st_size - after.stat().st_size - actual
-            yield Followed(own, from_objects.get(own.kind), actual, left.bytes_of(own.kind))
 
-    for lever in (*_LEVERS, "strip"):
-        if findings := [own for own in counted if own.lever == lever]:
-            if lever == "strip":
-                before, compiling, linking = plain.library, [], []
-            compiling += advised_flags(findings[0].fix, "compile")
-            linking += advised_flags(findings[0].fix, "link")
-            after = build(subject, toolchain, folder, compiling, linking).library
-            yield from compared(findings, before, after)
-            before = after
-    if unchecked := {own.lever for own in counted} - {*_LEVERS, "strip"}:
+def _saved(kind: str, before: Path, after: Path) -> int:
+    sections, stored = _SECTIONS[kind], kind in ("debug-info", "symbol-table")
+    saved = size_of(before, sections, stored) - size_of(after, sections, stored)
+    return before.stat().st_size - after.stat().st_size - saved if kind == "symbol-table" else saved
+
+
+def follow_advice(subject: str, toolchain: str, collected: bool) -> Iterator[Followed]:
+    """All figures are those for the first build. Each lever is pulled on top of the earlier."""
+    tools, folder = TOOLCHAINS[toolchain], CACHE / "predictions"
+    collecting = "/OPT:REF" if toolchain == "clang-msvc" else "-Wl,--gc-sections"
+    start = (["-ffunction-sections"], [collecting]) if collected else ([], [])
+    first = build(subject, toolchain, folder, *start)
+    from_image = _by_kind(find_savings([first.library]))
+    from_objects = _by_kind(find_savings(first.inputs, linker=tools.linker_name))
+    counted = [own for own in (*from_image.values(), *from_objects.values()) if own.counted]
+    if unchecked := {own.lever for own in counted} - {*_LEVERS}:
         raise RuntimeError(f"counted, but never followed: {unchecked}")
+    before, (compiling, linking) = first.library, start
+    for lever in _LEVERS:
+        fix = next((own.fix for own in counted if own.lever == lever), None)
+        if fix is None:
+            continue
+        if lever == "strip":
+            before, (compiling, linking) = first.library, start
+        compiling = [*compiling, *advised_flags(fix, "compile")]
+        linking = [*linking, *advised_flags(fix, "link")]
+        after = build(subject, toolchain, folder, compiling, linking).library
+        left = _by_kind(find_savings([after]))
+        for kind, own in (from_objects | from_image).items():
+            if own.lever == lever and kind in _SECTIONS:
+                figures = (found.get(kind) for found in (from_image, from_objects, left))
+                yield Followed(kind, _saved(kind, before, after), *figures)
+        before = after
 
 
-def _beside(predicted: int, actual: int) -> str:
-    return f"{predicted:,} ({predicted / actual - 1:+.1%})" if actual > 0 else f"{predicted:,}"
+def _figure(finding: Finding | None, saved: int = 0) -> str:
+    """In brackets if it is not in the total."""
+    if finding is None:
+        return ""
+    figure = f"{'' if finding.exact else '~'}{finding.bytes:,}"
+    figure += f" ({finding.bytes / saved - 1:+.1%})" if saved > 0 else ""
+    return figure if finding.counted else f"[{figure} {finding.left_out}]"
 
 
-def _figure(finding: Finding | None, actual: int) -> str:
-    return f"{'' if finding.exact else '~'}{_beside(finding.bytes, actual)}" if finding else ""
+def _toolchains_for(subject: str) -> Sequence[str]:
+    """Only a program can have a fixed address, and LLVM's archives are for this machine alone."""
+    if isinstance(SUBJECTS[subject], Sources):
+        return [name for name in TOOLCHAINS if name != "gcc-fixed"]
+    return [*_NATIVE, "gcc-fixed", *["gcc-arm64", "clang-arm64"] * (subject == "libstdc++")]
 
 
 def _print_row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def _advice_table(subjects: Sequence[str], toolchains: Sequence[str]) -> None:
-    _print_row("subject", "toolchain", "finding", "saved", "from the image", "from objects", "left")
-    print("|---|---|---|--:|--:|--:|--:|")
-    for subject in subjects:
-        name = subject + " (held out)" * (subject in HELD_OUT)
-        # Only a program can have a fixed address.
-        fixed = ["gcc-fixed"] * (not isinstance(SUBJECTS[subject], Sources))
-        for toolchain in toolchains or (*ADVICE_TOOLCHAINS, *fixed):
-            for own in follow_advice(subject, toolchain, CACHE / "predictions"):
-                figures = (_figure(found, own.actual) for found in (own.finding, own.from_objects))
-                _print_row(
-                    name, toolchain, own.finding.kind, f"{own.actual:,}", *figures, f"{own.left:,}"
-                )
-
-
-def _data_table(subjects: Sequence[str], toolchains: Sequence[str], baseline: str) -> None:
-    _print_row(
-        "subject", "toolchain", "relink saved", "from objects", "from the image", "wrongly dead"
-    )
-    print("|---|---|--:|--:|--:|--:|")
-    for subject in subjects:
-        usable = RUNTIME_TOOLCHAINS if subject == "runtime" else DATA_TOOLCHAINS
-        for toolchain in [own for own in toolchains or usable if own in usable]:
-            found = measure(subject, toolchain, baseline, CACHE / "predictions")
-            figures = (_beside(own, found.actual) for own in (found.from_objects, found.from_image))
-            wrong = ", ".join(found.wrongly_dead[:5]) or "none"
-            _print_row(subject, toolchain, f"{found.actual:,}", *figures, wrong)
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description="Check predicted savings against real builds.")
-    parser.add_argument("--subject", action="append", choices=("runtime", *SUBJECTS))
-    parser.add_argument("--toolchain", action="append", choices=(*COMPILERS, "clang-cl"))
-    parser.add_argument("--data", choices=("functions", "none"))
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        _advice_table(arguments.subject or [*SUBJECTS], arguments.toolchain or [])
-        return
-    in_c = [
-        name for name, own in SUBJECTS.items() if isinstance(own, Sources) and own.suffix == ".c"
-    ]
-    subjects = ["runtime"] * (arguments.data != "none") + in_c
-    _data_table(arguments.subject or subjects, arguments.toolchain or [], arguments.data)
+    parser.add_argument("--subject", action="append", choices=SUBJECTS)
+    parser.add_argument("--toolchain", action="append", choices=TOOLCHAINS)
+    parser.add_argument(
+        "--collected", action="store_true", help="start from function sections, collected"
+    )
+    arguments, misses = parser.parse_args(), 0
+    titles = ("saved", "from the image", "from objects", "afterwards", "verdict")
+    _print_row("subject", "toolchain", "finding", *titles)
+    print("|---|---|---|--:|--:|--:|--:|---|")
+    for subject in arguments.subject or SUBJECTS:
+        name = subject + " (held out)" * (subject in HELD_OUT)
+        for toolchain in _toolchains_for(subject):
+            # For Mach-O that leaves no flag to add.
+            is_done = arguments.collected and TOOLCHAINS[toolchain].suffix == ".dylib"
+            if is_done or toolchain not in (arguments.toolchain or TOOLCHAINS):
+                continue
+            for own in follow_advice(subject, toolchain, arguments.collected):
+                figures = (_figure(one, own.saved) for one in (own.from_image, own.from_objects))
+                cells = (f"{own.saved:,}", *figures, _figure(own.afterwards))
+                _print_row(name, toolchain, own.kind, *cells, "MISS" * own.is_missed)
+                misses += own.is_missed
+    print(f"\n{misses} missed.")
+    return int(misses > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

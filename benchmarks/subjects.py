@@ -3,6 +3,7 @@
 Sources are downloaded into .cache/sources.
 """
 
+import re
 import subprocess
 import sys
 import tarfile
@@ -11,17 +12,51 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
-_CLANG = ("clang-19", "-fPIC", "-fvisibility=hidden", "-fuse-ld=lld")
-COMPILERS = {
-    "gcc": ("gcc", "-fPIC", "-fvisibility=hidden"),
-    "gcc-lld": ("gcc", "-fPIC", "-fvisibility=hidden", "-fuse-ld=lld"),
-    "gcc-fixed": ("gcc", "-fno-pie", "-no-pie"),
-    "clang": _CLANG,
-    "gcc-arm64": ("aarch64-linux-gnu-gcc", "-fPIC", "-fvisibility=hidden"),
-    "clang-arm64": (*_CLANG, "--target=aarch64-linux-gnu"),
-    "mingw": ("x86_64-w64-mingw32-gcc",),
-    "clang-mingw": ("clang-19", "--target=x86_64-w64-mingw32", "-fuse-ld=lld"),
-    "clang-msvc": ("clang-19", "--target=x86_64-pc-windows-msvc", "-g", "-gcodeview"),
+_HIDDEN = ("-fPIC", "-fvisibility=hidden")
+_CLANG = ("clang-19", *_HIDDEN, "-fuse-ld=lld")
+_ZIG = (sys.executable, "-m", "ziglang", "cc", *_HIDDEN, "-g0", "-fno-sanitize=undefined")
+# Clang does not find what is in Debian's `12-win32` folder by itself.
+_MINGW = "/usr/lib/gcc/x86_64-w64-mingw32/12-win32"
+_CLANG_MINGW = (
+    *("clang-19", "--target=x86_64-w64-mingw32", "-fuse-ld=lld", f"-L{_MINGW}"),
+    *("-cxx-isystem", f"{_MINGW}/include/c++"),
+    *("-cxx-isystem", f"{_MINGW}/include/c++/x86_64-w64-mingw32"),
+)
+# What these link is never run, so the system's libraries may be missing.
+_LLD_LINK = (
+    *("lld-link-19", "/dll", "/noentry", "/nodefaultlib", "/force:unresolved", "/debug"),
+    *("/opt:noref,noicf", "/pdbaltpath:%_PDB%"),
+)
+_LD64 = (
+    *("ld64.lld-19", "-dylib", "-undefined", "dynamic_lookup", "-install_name", "library"),
+    *("-platform_version", "macos", "15", "15", "-arch"),
+)
+
+
+@dataclass(frozen=True)
+class Tools:
+    compiler: tuple[str, ...]
+    linker_name: str | None
+    """For `--linker`, where there is a choice."""
+    suffix: str = ".so"
+    linker: tuple[str, ...] = ()
+    """One that is run by itself. Without it, the compiler links."""
+
+
+TOOLCHAINS = {
+    "gcc": Tools(("gcc", *_HIDDEN), "bfd"),
+    "gcc-lld": Tools(("gcc", *_HIDDEN, "-fuse-ld=lld"), "lld"),
+    "gcc-fixed": Tools(("gcc", "-fno-pie", "-no-pie"), "bfd"),
+    "clang": Tools(_CLANG, "lld"),
+    "gcc-arm64": Tools(("aarch64-linux-gnu-gcc", *_HIDDEN), "bfd"),
+    "clang-arm64": Tools((*_CLANG, "--target=aarch64-linux-gnu"), "lld"),
+    "mingw": Tools(("x86_64-w64-mingw32-gcc",), None, ".dll"),
+    "clang-mingw": Tools(_CLANG_MINGW, None, ".dll"),
+    "clang-msvc": Tools(
+        ("clang-19", "--target=x86_64-pc-windows-msvc", "-g", "-gcodeview"), None, ".dll", _LLD_LINK
+    ),
+    "macos-arm64": Tools((*_ZIG, "--target=aarch64-macos"), None, ".dylib", (*_LD64, "arm64")),
+    "macos-x86_64": Tools((*_ZIG, "--target=x86_64-macos"), None, ".dylib", (*_LD64, "x86_64")),
 }
 _API = """
 #ifdef _WIN32
@@ -80,13 +115,14 @@ class Archives:
     libraries: tuple[str, ...]
     flags: tuple[str, ...]
     client: str
+    needed: tuple[str, ...] = ()
     suffix: str = ".cpp"
 
 
 def _llvm(client: str, *libraries: str) -> Archives:
     names = (*libraries, "BinaryFormat", "Remarks", "BitstreamReader", "Support", "Demangle")
     archives = (f"/usr/lib/llvm-14/lib/libLLVM{name}.a" for name in names)
-    return Archives(tuple(archives), ("-I/usr/lib/llvm-14/include",), client)
+    return Archives(tuple(archives), ("-I/usr/lib/llvm-14/include",), client, ("-lz", "-ltinfo"))
 
 
 SUBJECTS: dict[str, Sources | Archives] = {
@@ -217,8 +253,43 @@ SUBJECTS: dict[str, Sources | Archives] = {
         }""",
         ".cpp",
     ),
+    "lz4": Sources(
+        Debian("lz4"),
+        ("lib/*.c",),
+        ("-Ilib", "-DLZ4LIB_VISIBILITY="),
+        """#include "lz4frame.h"
+        API size_t unpack(void *out, size_t *room, const void *in, size_t *size) {
+          LZ4F_dctx *context;
+          LZ4F_createDecompressionContext(&context, LZ4F_VERSION);
+          return LZ4F_decompress(context, out, room, in, size, 0);
+        }""",
+    ),
+    "libconfig": Sources(
+        Debian("libconfig"),
+        ("lib/*.c",),
+        ("-Ilib", "-DLIBCONFIG_STATIC", "-std=gnu89"),
+        """#include "libconfig.h"
+        API int port(const char *text) {
+          config_t config;
+          int value = 0;
+          config_init(&config);
+          config_read_string(&config, text);
+          config_lookup_int(&config, "port", &value);
+          return value;
+        }""",
+    ),
+    "fmt": Sources(
+        Debian("fmtlib"),
+        ("src/format.cc",),
+        ("-Iinclude", "-DFMT_USE_FLOAT128=0"),
+        """#include <fmt/format.h>
+        API size_t width(const char *pattern, int number) {
+          return fmt::format(pattern, number).size();
+        }""",
+        ".cpp",
+    ),
 }
-HELD_OUT = ("yyjson", "brotli", "muparser", "llvm-disassembler")
+HELD_OUT = ("lz4", "libconfig", "fmt")
 """No rule was chosen by looking at these."""
 
 
@@ -233,18 +304,17 @@ def build(
     name: str, toolchain: str, folder: Path, compiling: Sequence[str], linking: Sequence[str]
 ) -> Build:
     """What an earlier run left in `folder` is used again."""
-    subject = SUBJECTS[name]
+    subject, tools = SUBJECTS[name], TOOLCHAINS[toolchain]
     folder /= "".join([f"{name}-{toolchain.removesuffix('-lld')}", *sorted(set(compiling))])
-    inputs = _compiled(subject, toolchain, folder, compiling)
-    suffix = ".dll" if "mingw" in toolchain or "msvc" in toolchain else ".so"
-    library = folder / "".join([toolchain, *linking, suffix]).replace("/", "-")
+    inputs = _compiled(subject, tools, folder, compiling)
+    library = folder / re.sub("[/:]", "-", "".join([toolchain, *linking, tools.suffix]))
     if not library.exists():
-        _link(subject, toolchain, inputs, linking, library)
+        _link(subject, tools, inputs, linking, library)
     return Build(library, inputs)
 
 
 def _compiled(
-    subject: Sources | Archives, toolchain: str, folder: Path, flags: Sequence[str]
+    subject: Sources | Archives, tools: Tools, folder: Path, flags: Sequence[str]
 ) -> tuple[Path, ...]:
     client, archive = folder / "client.o", folder / "library.a"
     root, sources, archives = folder, [], [archive]
@@ -254,56 +324,48 @@ def _compiled(
         sources = [path for pattern in subject.patterns for path in sorted(root.glob(pattern))]
         sources = [path for path in sources if path.stem != "main"]
     else:
-        archives = [_archive(library) for library in subject.libraries]
-    flags = [*flags, *subject.flags]
+        found = (run(*tools.compiler, f"-print-file-name={own}") for own in subject.libraries)
+        archives = [Path(line.strip()) for line in found]
+    flags = [*flags, *subject.flags, *["-std=c++17"] * (subject.suffix == ".cpp")]
     if not archive.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        members = [_compile(path, toolchain, flags, root, folder) for path in sources]
+        members = [_compile(path, tools, flags, root, folder) for path in sources]
         run("llvm-ar-19", "rcs", archive, *members)
     if not client.exists():
         client.with_suffix(subject.suffix).write_text(_API + subject.client)
-        _compile(client.with_suffix(subject.suffix), toolchain, ["-g", *flags], root, folder)
+        _compile(client.with_suffix(subject.suffix), tools, ["-g", *flags], root, folder)
     return (client, *archives)
 
 
-def _archive(library: str) -> Path:
-    return Path(run("gcc", f"-print-file-name={library}").strip())
-
-
-def _compile(source: Path, toolchain: str, flags: Sequence[str], root: Path, folder: Path) -> Path:
-    output = folder / f"{source.stem}.o"
-    if toolchain == "clang-msvc":
+def _compile(source: Path, tools: Tools, flags: Sequence[str], root: Path, folder: Path) -> Path:
+    output, compiler = folder / f"{source.stem}.o", tools.compiler
+    if tools.linker == _LLD_LINK:
         # Microsoft's headers are not to be had here, so mingw's are expanded first.
-        expand = (*COMPILERS["clang-mingw"], "-D__USE_MINGW_ANSI_STDIO=0", "-E", str(source))
-        source, flags = (
-            output.with_suffix(".i"),
-            [*flags, "-fno-ms-extensions", "-fno-ms-compatibility"],
-        )
-        run(*expand, *flags, "-o", source, cwd=root)
-    standard = ["-std=c++17"] * (source.suffix == ".cpp")
-    run(*COMPILERS[toolchain], "-O2", "-w", *standard, *flags, "-c", source, "-o", output, cwd=root)
+        expanded = output.with_suffix(".i" if source.suffix == ".c" else ".ii")
+        expand = (*_CLANG_MINGW, "-D__USE_MINGW_ANSI_STDIO=0", "-E")
+        run(*expand, *flags, source, "-o", expanded, cwd=root)
+        source, flags = expanded, [*flags, "-fno-ms-extensions", "-fno-ms-compatibility"]
+    elif source.suffix != ".c":
+        # Zig finds the headers of C++ only under that name.
+        compiler = tuple("c++" if word == "cc" else word for word in compiler)
+    run(*compiler, "-O2", "-w", *flags, "-c", source, "-o", output, cwd=root)
     return output
 
 
 def _link(
     subject: Sources | Archives,
-    toolchain: str,
+    tools: Tools,
     inputs: Sequence[Path],
     flags: Sequence[str],
     library: Path,
 ) -> None:
-    if toolchain == "clang-msvc":
-        # It is never run, so the C library may be missing.
-        link = ("lld-link-19", "/dll", "/noentry", "/nodefaultlib", "/force:unresolved", "/debug")
-        options = ("/opt:noref,noicf", f"/map:{library}.map", "/pdbaltpath:%_PDB%")
-        run(*link, *options, *flags, *inputs, f"/out:{library}")
+    if tools.linker:
+        words = [word for flag in flags for word in flag.removeprefix("-Wl,").split(",")]
+        output = [f"/out:{library}"] if tools.linker == _LLD_LINK else ["-o", str(library)]
+        run(*tools.linker, *words, *inputs, *output)
         return
-    own = []
-    if toolchain == "clang-mingw":
-        # Clang does not find libgcc in Debian's `12-win32` folder by itself.
-        own = [f"-L{Path(run(*COMPILERS['mingw'], '-print-libgcc-file-name').strip()).parent}"]
-    elif subject.suffix == ".cpp":
-        # Beside the shared library, lld would export all that both define.
-        own = ["-lstdc++"] * all(path.name != "libstdc++.a" for path in inputs)
-    own += ["-shared"] if isinstance(subject, Sources) else ["-lz", "-ltinfo"]
-    run(*COMPILERS[toolchain], *flags, *inputs, *own, "-lm", "-o", library)
+    # Beside the shared library, lld would export all that both define.
+    shared_runtime = subject.suffix == ".cpp" and all(own.name != "libstdc++.a" for own in inputs)
+    own = ["-lstdc++"] * shared_runtime
+    own += ["-shared"] if isinstance(subject, Sources) else subject.needed
+    run(*tools.compiler, *flags, *inputs, *own, "-lm", "-o", library)

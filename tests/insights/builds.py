@@ -1,11 +1,15 @@
 """Small programs with known dead parts, and the toolchains that link them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.predictions import DATA_SECTIONS, size_of
 from benchmarks.subjects import Build
+from binheft.insights.savings import find_savings
+from binheft.ledger.demangle import display_name
 from binheft.model.savings import Finding, Savings
 from tests.tools import run
 
@@ -108,3 +112,43 @@ def items(savings: Savings, kind: str) -> dict[str, int]:
 def finding(savings: Savings, kind: str) -> Finding:
     (only,) = (own for own in savings.findings if own.kind == kind)
     return only
+
+
+@dataclass(frozen=True)
+class Outcome:
+    actual: int
+    from_objects: int
+    from_image: int
+    wrongly_dead: tuple[str, ...]
+    """Symbols called exactly dead that the relinked image still has."""
+
+
+def symbol_names(library: Path) -> Counter[str]:
+    """From the symbol table, or else from the map, since lld-link writes no table."""
+    link_map = Path(f"{library}.map")
+    if library.with_suffix(".pdb").exists():
+        rows = (line.split() for line in link_map.read_text().splitlines())
+        names = [row[1] for row in rows if len(row) > 3 and row[0][4:5] == ":"]
+    else:
+        rows = (line.split() for line in run("llvm-nm-19", "--defined-only", library).splitlines())
+        # GNU ld leaves the names of what it dropped from a PE, in no section.
+        names = [row[2] for row in rows if len(row) > 2 and row[1] != "?"]
+    return Counter(display_name(name.encode()) for name in names)
+
+
+def outcome(before: Build, after: Build) -> Outcome:
+    from_objects = find_savings(before.inputs, top=0)
+    dead = Counter(
+        item.owner.name if item.owner and item.name[0] not in '["' else item.name
+        for finding in from_objects.findings
+        if finding.kind.startswith("unreferenced-") and finding.exact
+        for item in finding.items
+    )
+    # Static symbols can share a name, so it is the count that must fall.
+    were, are = symbol_names(before.library), symbol_names(after.library)
+    return Outcome(
+        size_of(before.library, DATA_SECTIONS) - size_of(after.library, DATA_SECTIONS),
+        from_objects.bytes_of("unreferenced-data"),
+        find_savings([before.library]).bytes_of("unreferenced-data"),
+        tuple(name for name, count in dead.items() if are[name] and were[name] - are[name] < count),
+    )

@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks.predictions import size_of, symbol_names
+from benchmarks.predictions import size_of
 from binheft.insights.savings import find_savings
 from binheft.model.savings import LeftOut
-from tests.insights.builds import finding, items
+from tests.insights.builds import finding, items, symbol_names
 from tests.tools import run
 
 DATA, CODE = "unreferenced-data", "unreferenced-code"

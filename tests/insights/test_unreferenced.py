@@ -2,10 +2,20 @@
 
 import pytest
 
-from benchmarks.predictions import measure, outcome, symbol_names
 from benchmarks.subjects import Build
+from binheft.build.runtime import Switches, build_runtime
+from binheft.build.toolchains import find_toolchain
 from binheft.insights.savings import find_savings
-from tests.insights.builds import DEAD_IN_TABLES, PRELUDE, TABLES, build, items, relinked
+from tests.insights.builds import (
+    DEAD_IN_TABLES,
+    PRELUDE,
+    TABLES,
+    build,
+    items,
+    outcome,
+    relinked,
+    symbol_names,
+)
 from tests.tools import binheft_json, refusal, run
 
 DATA, CODE = "unreferenced-data", "unreferenced-code"
@@ -280,7 +290,12 @@ def test_the_unwind_data_of_dead_code_leaves_rdata_too(tmp_path):
 
 @pytest.mark.parametrize("toolchain", ["gcc", "clang-cl"])
 def test_the_included_runtime_is_predicted(tmp_path, toolchain):
-    found = measure("runtime", toolchain, "functions", tmp_path)
+    def built(gc_data):
+        switches = Switches(gc_data=gc_data)
+        made = build_runtime(find_toolchain(toolchain), tmp_path / str(gc_data), switches)
+        return Build(made.library, (*made.objects, made.archive))
+
+    found = outcome(built(False), built(True))
     assert found.actual > 50_000
     assert found.from_objects == pytest.approx(found.actual, rel=0.02)
     assert found.from_image == pytest.approx(found.actual, rel=0.02)
