@@ -9,11 +9,10 @@ from binheft.graph.edges import (
     Edges,
     destinations,
     neighbours,
+    points_within,
     ring,
-    through_plumbing,
     within_functions,
 )
-from binheft.graph.guesses import points_within
 from binheft.graph.linked import may_be_in
 from binheft.graph.passengers import flanked
 from binheft.graph.search import Graph, path_to
@@ -73,10 +72,6 @@ def test_a_stub_means_what_its_slot_holds_and_an_import_means_itself():
         edges((0, 1), (0, 2), (1, 3), (1, 6), (2, 4), (3, 5), (4, -1)),
     )
     assert destinations(plumbing, known).tolist() == [0, 5, 2, 5, 4, 5, 6]
-    assert {pair for pair in pairs(through_plumbing(plumbing, known)) if pair[0] == 0} == {
-        (0, 5),
-        (0, 2),
-    }
 
 
 def test_a_jump_table_belongs_to_the_function_that_it_leads_back_to():
@@ -92,12 +87,12 @@ def test_a_jump_table_belongs_to_the_function_that_it_leads_back_to():
 
 
 def test_points_within_ranges_that_overlap():
-    found = points_within(ints([0, 5, 9]), ints([6, 8, 9]), ints([7, 5, 8, 0]))
+    found = points_within(ints([0, 5, 9]), ints([6, 8, 9]), ints([0, 5, 7, 8]))
     assert sorted(zip(*map(np.ndarray.tolist, found), strict=True)) == [
+        (0, 0),
         (0, 1),
-        (0, 3),
-        (1, 0),
         (1, 1),
+        (1, 2),
     ]
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from binheft.formats import scanning
 from binheft.formats.machines import machine_of
 from binheft.graph.atoms import Atoms
-from binheft.graph.edges import Edges, between, ring
-from binheft.graph.guesses import points_within
+from binheft.graph.edges import Edges, between, points_within, ring
 from binheft.levers.toolchain import Compiler
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, factorize, ints
 from binheft.model.image import Image, Kind, Ranges, References
@@ -23,13 +22,21 @@ _REACH = 4096 + _BACK
 def anchored(image: Image, atoms: Atoms, found: References, compiler: Compiler) -> Edges:
     """Guesses, from the references that name no symbol."""
     machine = machine_of(image)
-    if image.format != Format.ELF or not machine.uses_anchors:
+    can_guess = machine.knows_offsets or not image.linked
+    if image.format != Format.ELF or not machine.uses_anchors or not can_guess:
         return Edges(ints(), ints())
-    if machine.knows_offsets:
-        return _by_offsets(image, atoms, found, _shares_anchors(image, atoms, compiler))
-    if image.linked:
-        return Edges(ints(), ints())
-    return _by_sections(image, atoms, found, compiler)
+    if not machine.knows_offsets:
+        return _by_sections(image, atoms, found, compiler)
+    by_gcc = _anchored_by_gcc(image, atoms)
+    if compiler == Compiler.GCC:
+        return _by_offsets(image, atoms, found, by_gcc)
+    by_clang = by_gcc & atoms.named & (atoms.classes != Class.RODATA)
+    if not image.linked:
+        return _by_offsets(image, atoms, found, by_clang)
+    # Its libraries may be from GCC. What is anchored there has, as a rule, no reference of its own.
+    orphan = atoms.named & ~among(np.arange(len(atoms)), atoms.at(found.target))
+    reached = _by_offsets(image, atoms, found, by_gcc)
+    return reached.take((by_clang | orphan)[reached.target])
 
 
 def _by_sections(image: Image, atoms: Atoms, found: References, compiler: Compiler) -> Edges:
@@ -43,18 +50,19 @@ def _by_sections(image: Image, atoms: Atoms, found: References, compiler: Compil
     return ring(np.flatnonzero(members & atoms.is_data), atoms.section)
 
 
-def _shares_anchors(image: Image, atoms: Atoms, compiler: Compiler) -> Bools:
-    shares = atoms.is_data & ~image.sections.has(SectionFlag.MERGED)[atoms.section]
+def _anchored_by_gcc(image: Image, atoms: Atoms) -> Bools:
+    shares: Bools = atoms.is_data & ~image.sections.has(SectionFlag.MERGED)[atoms.section]
     if image.linked:
         shares &= ~atoms.is_text & (atoms.kind != Kind.JUMP_TABLE)
-    if compiler != Compiler.GCC:
-        shares &= atoms.named & (atoms.classes != Class.RODATA)
-    return np.append(shares, False)
+        # A class's tables have sections of their own, unless no other file can know the class.
+        of_class = among(atoms.kind, (Kind.VTABLE, Kind.RTTI))
+        shares &= ~of_class | among(atoms.symbol, np.flatnonzero(image.symbols.scope.lengths))
+    return shares
 
 
 def _by_offsets(image: Image, atoms: Atoms, found: References, shares: Bools) -> Edges:
     """A function reaches whatever lies at any of its constant offsets from any of its anchors."""
-    sections = image.sections
+    sections, shares = image.sections, np.append(shares, False)
     uses = between(atoms, found)
     rows = np.flatnonzero(shares[uses.target] & np.append(atoms.is_code, False)[uses.source])
     if image.linked:
@@ -77,7 +85,7 @@ def _by_offsets(image: Image, atoms: Atoms, found: References, shares: Bools) ->
 
 
 def _offsets(image: Image, atoms: Atoms, functions: Ints, relocated: Ints) -> tuple[Ints, Ints]:
-    """Each pair of one of these functions and a constant that it adds to an address."""
+    """Each pair of one of these functions and a constant that it adds to an address, in order."""
     code = Ranges(atoms.position[functions], atoms.size[functions])
     row, instruction, distance = scanning.anchor_offsets(image, code)
     # An instruction that is itself a reference counts from a page, not from an anchor.

@@ -12,13 +12,25 @@ from functools import cached_property
 import numpy as np
 
 from binheft.formats.unwinding import is_unwind_index
-from binheft.ledger.layers import Attribution
-from binheft.model.arrays import Bools, Ints, among, containing, distinct, ints, run_starts
+from binheft.ledger.layers import SYMBOL_KINDS, Attribution
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Bytes,
+    Ints,
+    among,
+    containing,
+    distinct,
+    ints,
+    narrowed,
+    run_starts,
+)
 from binheft.model.image import Image, Kind
 from binheft.model.sections import Class, SectionFlag
 
 DATA_CLASSES = (Class.RODATA, Class.DATA, Class.BSS, Class.TLS)
 TEXT_KINDS = (Kind.STRING, Kind.WIDE_STRING)
+PRINTABLE = among(np.arange(256), [ord("\n"), *range(ord(" "), ord("~") + 1)])
 _SHAPELESS_KINDS = (Kind.JUMP_TABLE, Kind.CONSTANT, Kind.POINTER_TABLE, Kind.UNNAMED)
 _ENTRY_KINDS = (Kind.RELOCATION, Kind.SYMBOL_ENTRY)
 
@@ -29,8 +41,8 @@ class Atoms:
 
     position: Ints
     size: Ints
-    room: Ints
-    """The size with the padding that follows."""
+    padded_end: Ints
+    """The end of the padding that follows it."""
     row: Ints
     """The ledger's range that it starts in. The other columns are that range's."""
     section: Ints
@@ -43,9 +55,13 @@ class Atoms:
     def __len__(self) -> int:
         return len(self.position)
 
-    @cached_property
+    @property
     def end(self) -> Ints:
         return self.position + self.size
+
+    @property
+    def room(self) -> Ints:
+        return self.padded_end - self.position
 
     @cached_property
     def named(self) -> Bools:
@@ -70,15 +86,11 @@ class Atoms:
         return among(self.kind, _SHAPELESS_KINDS)
 
     def at(self, positions: Ints) -> Ints:
-        return containing(self.position, self._room_end, positions)
+        return containing(self.position, self.padded_end, positions)
 
     def of_symbols(self, column: Bools) -> Bools:
         """A column of the symbols, as one of the atoms that they name."""
         return np.append(column, False)[self.symbol]
-
-    @cached_property
-    def _room_end(self) -> Ints:
-        return self.position + self.room
 
 
 def atoms_of(
@@ -89,38 +101,48 @@ def atoms_of(
     With `cuts_unsized`, such a reference never means a symbol, so it ends one of unknown size.
     """
     sections = image.sections
-    loaded_end = sections.start + sections.vm_size
-    listed = is_unwind_index(image)[ranges.section] | among(ranges.kind, _ENTRY_KINDS)
-    rows = np.flatnonzero(~listed & (ranges.position < loaded_end[ranges.section]))
-    section, kind, symbol = ranges.section[rows], ranges.kind[rows], ranges.symbol[rows]
-    start = ints(ranges.position[rows])
-    end = np.minimum(start + ranges.size[rows], loaded_end[section])
-
-    # The ledger also cuts where the unit changes, and wherever it can tell data's purpose.
-    shapeless = among(kind, _SHAPELESS_KINDS)
-    whole = np.where(symbol >= 0, symbol, -1 - np.arange(len(rows)))
-    whole = np.where(kind == Kind.FUNCTION, ranges.owner[rows], whole)
-    whole[shapeless] = len(ranges.names) + ints(ranges.classes[rows[shapeless]])
-    first, end, room_end = joined_runs(start, end, whole, kind == Kind.PADDING)
-
+    rows, end, padded_end = _wholes(image, ranges)
+    start, shapeless = ranges.position[rows], among(ranges.kind[rows], _SHAPELESS_KINDS)
     divisible = shapeless | (cuts_unsized & ranges.inferred[rows])
     divisible &= ranges.classes[rows] != Class.CODE
-    divisible |= sections.has(SectionFlag.SLOTS)[section]
-    position, run = cut_at(start[first], end, divisible[first], pointed_at)
+    divisible |= sections.has(SectionFlag.SLOTS)[ranges.section[rows]]
+    position, whole = cut_at(start, end, divisible, pointed_at)
     following = np.append(position[1:], sections.span)
-    row = rows[np.searchsorted(start, position, "right") - 1]
-    opens = position == start[first][run]
+    row = narrowed(ranges.at(position))
+    opens = position == start[whole]
     return Atoms(
         position,
-        np.minimum(end[run], following) - position,
-        np.minimum(room_end[run], following) - position,
+        narrowed(np.minimum(end[whole], following) - position),
+        np.minimum(padded_end[whole], following),
         row,
-        ints(ranges.section[row]),
-        ints(ranges.classes[row]),
-        np.where(opens | shapeless[first][run], ranges.kind[row], Kind.CONSTANT),
+        ranges.section[row],
+        ranges.classes[row],
+        np.where(opens | shapeless[whole], ranges.kind[row], np.int8(Kind.CONSTANT)),
         ranges.inferred[row],
-        np.where(opens, symbol[first][run], -1),
+        narrowed(np.where(opens, ranges.symbol[row], NOWHERE)),
     )
+
+
+def _wholes(image: Image, ranges: Attribution) -> tuple[Ints, Ints, Ints]:
+    """Each loaded symbol, literal or stretch of nameless data, as `joined_runs` gives them."""
+    loaded_end = image.sections.start + image.sections.vm_size
+    listed = is_unwind_index(image)[ranges.section] | among(ranges.kind, _ENTRY_KINDS)
+    rows = np.flatnonzero(~listed)
+    rows = rows[ranges.position[rows] < loaded_end[ranges.section[rows]]]
+    kind, start = ranges.kind[rows], ranges.position[rows]
+    end = np.minimum(start + ranges.size[rows], loaded_end[ranges.section[rows]])
+    # The ledger also cuts where the unit changes, and wherever it can tell data's purpose.
+    whole = np.where(among(kind, (*SYMBOL_KINDS, Kind.FUNCTION)), ranges.owner[rows], -1 - rows)
+    shapeless = among(kind, _SHAPELESS_KINDS)
+    whole[shapeless] = len(ranges.names) + ints(ranges.classes[rows[shapeless]])
+    first, end, padded_end = joined_runs(start, end, whole, kind == Kind.PADDING)
+    return rows[first], end, padded_end
+
+
+def bytes_at(image: Image, positions: Ints, count: int) -> Bytes:
+    """A row for each position, of `count` bytes, a multiple of 8. Zeros where the file has none."""
+    words = image.numbers_at((positions[:, None] + np.arange(0, count, 8)).ravel(), "i8")
+    return words.view(np.uint8).reshape(-1, count)
 
 
 def joined_runs(start: Ints, end: Ints, whole: Ints, padding: Bools) -> tuple[Ints, Ints, Ints]:

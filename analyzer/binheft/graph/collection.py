@@ -6,20 +6,20 @@ import numpy as np
 
 from binheft.formats.unwinding import is_unwind_index
 from binheft.graph import edges
+from binheft.graph.edges import Edges
 from binheft.graph.names import template_stems
 from binheft.graph.program import Program
 from binheft.graph.search import Graph
 from binheft.graph.sections import is_comdat, is_ordinary
 from binheft.graph.toolchain import GNU_LINKERS
 from binheft.levers.toolchain import Compiler, Linker
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, factorize, filled, ints, run_starts
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, filled, run_starts
 from binheft.model.image import Kind
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
 from binheft.model.sections import SectionFlag
 
 _NEXT_TO_NONE = 0.05
-_NUMBER_SIZES = (4, 8, 16, 32)
 _SHORTEST_ALIGNED_STRING = 32
 """GCC aligns the longer strings, and so keeps them in a section apart."""
 
@@ -51,10 +51,10 @@ def kept_today(program: Program) -> Bools:
     together = atoms.section.copy()
     if program.toolchain.linker not in GNU_LINKERS:
         together[sections.has(SectionFlag.MERGED)[atoms.section]] = NOWHERE
-    pinned = np.zeros(len(atoms), bool)
+    pinned = _pinned_by_script(program)
     if program.toolchain.format == Format.PE and program.toolchain.linker != Linker.BFD:
         pinned = ~is_comdat(program.image)[atoms.section] & (atoms.is_code | atoms.is_data)
-    return _collect(program, together, pinned | _pinned_by_script(program))
+    return _collect(program, together, pinned)
 
 
 def kept_after(program: Program) -> Bools:
@@ -62,7 +62,6 @@ def kept_after(program: Program) -> Bools:
     atoms, image, toolchain = program.atoms, program.image, program.toolchain
     together = filled(len(atoms), NOWHERE)
     pinned = _pinned_by_script(program)
-    nameless = atoms.is_data & ~atoms.named
     if toolchain.format == Format.ELF and toolchain.linker in GNU_LINKERS:
         pooled = atoms.is_text
         if not image.linked:
@@ -71,13 +70,10 @@ def kept_after(program: Program) -> Bools:
         pinned |= _left_by_collection(program)
     elif toolchain.format == Format.PE and toolchain.compiler == Compiler.GCC:
         # GCC leaves literals, constants and jump tables in the object's one .rdata.
+        nameless = atoms.is_data & ~atoms.named
         together[nameless] = atoms.section[nameless]
         if toolchain.linker != Linker.BFD:
             pinned |= nameless
-    elif toolchain.format == Format.PE and toolchain.compiler == Compiler.CLANG:
-        # For mingw, clang leaves numeric constants in the one .rdata, which lld always keeps.
-        numbers = nameless & atoms.shapeless & (np.diff(program.graph.first) == 0)
-        pinned |= numbers & among(atoms.size, _NUMBER_SIZES)
     elif toolchain.format == Format.ELF and toolchain.linker == Linker.LLD:
         pinned |= _loose_exception_tables(program)
     whole = among(image.sections.member, program.assembly)[atoms.section]
@@ -104,9 +100,7 @@ def _collect(program: Program, together: Ints, pinned: Bools) -> Bools:
     graph = program.graph
     glue = edges.ring(np.flatnonzero((together >= 0) & program.taking_part), together)
     if len(glue.source):
-        graph = Graph.of(
-            len(graph), np.append(graph.source, glue.source), np.append(graph.target, glue.target)
-        )
+        graph = Graph.of(len(graph), *Edges.concat(Edges(graph.source, graph.target), glue))
     roots = np.append(program.roots, np.flatnonzero(pinned & program.taking_part))
     return graph.reached(roots) & program.taking_part
 
@@ -125,11 +119,8 @@ def _pools(program: Program, pooled: Bools) -> Ints:
     per_function = (user < count) & atoms.is_text
     if not program.image.linked:
         per_function &= sections.has(SectionFlag.STRINGS)[atoms.section]
-        return np.where(
-            per_function,
-            factorize(user * len(sections) + atoms.section)[0] + len(sections),
-            atoms.section,
-        )
+        pool = user * len(sections) + atoms.section + len(sections)
+        return np.where(per_function, pool, atoms.section)
     if _mostly_from_clang(program):
         # Clang has one pool an object. The strings of its tables seldom have one to themselves.
         return np.where(per_function, user + len(sections), atoms.section)
@@ -137,8 +128,7 @@ def _pools(program: Program, pooled: Bools) -> Ints:
     referred = np.zeros(count, bool)
     referred[target] = True
     run = np.cumsum(run_starts(pooled & referred & ~per_function))
-    short = ints(atoms.size < _SHORTEST_ALIGNED_STRING)
-    return np.where(per_function, 2 * user + short, np.where(referred, 2 * count + run, NOWHERE))
+    return np.where(per_function, user, np.where(referred, count + run, NOWHERE))
 
 
 def _mostly_from_clang(program: Program) -> bool:
@@ -189,8 +179,8 @@ def _loose_exception_tables(program: Program) -> Bools:
     tables = loose[atoms.section]
     if program.image.linked:
         # The groups are gone, but each template had one.
-        function, table = program.edges[Step.UNWINDING]
-        own = np.append(atoms.named & ~program.live, False)[function] & (table >= 0)
-        names = program.symbols.name.take(atoms.symbol[function[own]])
-        tables[table[own][template_stems(names).lengths > 0]] = False
+        own = program.edges[Step.UNWINDING].real()
+        function, table = own.take((atoms.named & ~program.live)[own.source])
+        names = program.symbols.name.take(atoms.symbol[function])
+        tables[table[template_stems(names).lengths > 0]] = False
     return tables

@@ -8,7 +8,6 @@ import numpy as np
 
 from binheft.files import release
 from binheft.formats import scanning
-from binheft.graph.merging import merged_twins
 from binheft.graph.program import Program
 from binheft.graph.roots import Root
 from binheft.graph.sections import is_ordinary
@@ -20,8 +19,8 @@ from binheft.model.arrays import (
     batches,
     factorize,
     filled,
-    offsets_of,
     pick,
+    repeated,
 )
 from binheft.model.image import Kind
 from binheft.model.names import Names, mix
@@ -41,18 +40,23 @@ class Copies(NamedTuple):
     """A number for the set of each."""
 
 
-def foldable(program: Program) -> Bools:
-    """The functions that a linker may fold. lld leaves those that have an exception table."""
-    atoms, edges = program.atoms, program.edges[Step.UNWINDING]
-    functions: Bools = atoms.is_code & (atoms.named | (atoms.kind == Kind.FUNCTION))
-    functions &= is_ordinary(program.image)[atoms.section]
-    edges = edges.take((edges.source >= 0) & (edges.target >= 0))
-    handles = atoms.classes[edges.target] == Class.UNWIND
+def functions(program: Program) -> Bools:
+    """Those that can have a section of their own, which is what a linker folds."""
+    atoms = program.atoms
+    whole: Bools = atoms.is_code & (atoms.named | (atoms.kind == Kind.FUNCTION))
+    return whole & is_ordinary(program.image)[atoms.section]
+
+
+def handling_exceptions(program: Program) -> Bools:
+    """The functions that have an exception table, and the parts of them that it lists."""
+    atoms, (function, table) = program.atoms, program.edges[Step.UNWINDING].real()
+    handles = atoms.classes[table] == Class.UNWIND
     if program.toolchain.format == Format.PE:
         # Here every function has unwind data, which refers to something only to handle exceptions.
-        handles = np.diff(program.graph.first)[edges.target] > 0
-    functions[edges.source[handles]] = False
-    return functions
+        handles = np.diff(program.graph.first)[table] > 0
+    handling = atoms.of_symbols(program.symbols.name.startswith(b"?dtor$", b"?catch$"))
+    handling[function[handles]] = True
+    return handling
 
 
 def copies(program: Program, candidates: Bools) -> Copies:
@@ -60,13 +64,13 @@ def copies(program: Program, candidates: Bools) -> Copies:
     atoms = program.atoms
     rows = np.flatnonzero(candidates)
     rows = rows[program.stored(rows) == atoms.size[rows]]
-    rows = rows[_repeated(atoms.size[rows])]
+    rows = rows[repeated(atoms.size[rows])]
     owner, offset, peer, key = _outgoing(program, rows)
     keys = mix(atoms.size[rows].astype(np.uint64))
     np.add.at(keys, owner, key)
     # Reading the bytes is the slow part, so the references thin the candidates out first.
     keys = refined(keys, owner, offset, peer)
-    likely = np.flatnonzero(_repeated(keys))
+    likely = np.flatnonzero(repeated(keys))
     keys[likely] += _content_keys(program, rows, likely, owner, offset)
     group, first = factorize(refined(keys, owner, offset, peer))
     further = first[group] != np.arange(len(rows))
@@ -89,34 +93,23 @@ def refined(keys: Hashes, owner: Ints, offset: Ints, peer: Ints) -> Hashes:
     return keys
 
 
-def _repeated(keys: Ints | Hashes) -> Bools:
-    codes = factorize(keys)[0]
-    return np.bincount(codes)[codes] > 1
-
-
 def _outgoing(program: Program, rows: Ints) -> tuple[Ints, Ints, Ints, Hashes]:
     """The references of these atoms, in order.
 
     For each: which of `rows` makes it, at what offset, which of them it refers to or NOWHERE,
     and a key for all else about it.
     """
-    atoms, found, symbols = program.atoms, program.references, program.symbols
-    owner, mine = program.references_from(atoms.position[rows], atoms.size[rows])
-    target, symbol = found.target[mine], found.symbol[mine]
-    offset = found.source[mine] - atoms.position[rows][owner]
-    # A slot that names no symbol is filled in with one address, whatever else is loaded.
-    hit = program.referred[mine]
-    slots = np.flatnonzero(np.append(program.plumbing, False)[hit])
-    held = program.image.pointers.starting_at(target[slots])
-    fixed = (held.symbol < 0) & (held.target >= 0)
-    target[slots[fixed]], hit[slots[fixed]] = held.target[fixed], atoms.at(held.target[fixed])
+    atoms, symbols = program.atoms, program.symbols
+    owner, found = program.references_from(rows)
+    target, symbol, hit = found.target, found.symbol, atoms.at(found.target)
+    offset = found.source - atoms.position[rows][owner]
     index = filled(len(atoms), NOWHERE)
     index[rows] = np.arange(len(rows))
     if not program.image.linked:
         # Another library could replace an export, so it equals nothing but itself.
         index[(program.root == Root.EXPORT) & (program.toolchain.format == Format.ELF)] = NOWHERE
         # Equal merged literals are one target.
-        shift = atoms.position[merged_twins(program)] - atoms.position
+        shift = atoms.position[program.twin] - atoms.position
         target = target + np.append(shift, 0)[hit]
     peer = pick(index, hit)
     key = np.where(peer >= 0, atoms.position[hit] - target, target + 1).astype(np.uint64)
@@ -137,10 +130,10 @@ def _content_keys(program: Program, rows: Ints, chosen: Ints, owner: Ints, offse
             inside = slice(*np.searchsorted(owner, (batch.start, batch.stop)))
             own, within = owner[inside] - batch.start, offset[inside]
             blob = np.append(content.blob, np.zeros(program.image.pointer_size, np.uint8))
-            site, room = offsets_of(content.lengths)[own] + within, content.lengths[own] - within
+            site, room = content.starts[own] + within, content.lengths[own] - within
             in_code = program.atoms.is_code[rows[batch]][own]
             scanning.blank_operands(program.image, blob, site, in_code, room)
             content = Names(blob, content.starts, content.lengths)
         keys[batch] = content.hashes()
-    release(program.image.data)
+        release(program.image.data)
     return keys

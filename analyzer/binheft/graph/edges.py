@@ -6,24 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.formats import scanning
-from binheft.formats.machines import machine_of
 from binheft.graph.atoms import Atoms
-from binheft.model.arrays import (
-    NOWHERE,
-    Bools,
-    Ints,
-    among,
-    distinct,
-    factorize,
-    filled,
-    ints,
-    joined,
-    pick,
-    run_starts,
-)
+from binheft.model.arrays import Bools, Ints, among, distinct, factorize, joined, narrowed, spread
 from binheft.model.image import Image, References
-from binheft.model.platforms import Format
 from binheft.model.sections import SectionFlag
 from binheft.model.symbols import SymbolFlag, Symbols
 
@@ -44,18 +29,37 @@ class Edges(NamedTuple):
     def take(self, rows: Ints | Bools) -> Edges:
         return Edges(self.source[rows], self.target[rows])
 
+    def real(self) -> Edges:
+        """Those that lead from one atom to another."""
+        return self.take((self.source >= 0) & (self.target >= 0) & (self.source != self.target))
+
+    def pairs(self) -> Ints:
+        """One number for each edge, in the order of the sources."""
+        return self.source << 32 | self.target
+
+    def distinct(self) -> Edges:
+        pairs = distinct(self.real().pairs())
+        return Edges(pairs >> 32, pairs & 0xFFFFFFFF)
+
 
 def ring(members: Ints, group: Ints) -> Edges:
     """Edges by which each of `members` keeps all that have the same `group[member]`."""
     codes, first = factorize(group[members])
-    leader = members[first[codes]]
-    return Edges(np.append(members, leader), np.append(leader, members))
+    member, leader = Edges(members, members[first[codes]]).real()
+    return Edges(np.append(member, leader), np.append(leader, member))
 
 
 def neighbours(chosen: Bools, section: Ints) -> Edges:
     """Both ways between each two of the `chosen` atoms that lie side by side."""
     first = np.flatnonzero(chosen[:-1] & chosen[1:] & (section[:-1] == section[1:]))
     return Edges(np.append(first, first + 1), np.append(first + 1, first))
+
+
+def points_within(low: Ints, high: Ints, points: Ints) -> tuple[Ints, Ints]:
+    """Each pair of a range, from `low` up to `high`, and one of the sorted points in it."""
+    first = np.searchsorted(points, narrowed(low))
+    counts = np.searchsorted(points, narrowed(high)) - first
+    return np.repeat(np.arange(len(low)), counts), spread(first, counts)
 
 
 def by_offset(references: References, symbols: Symbols) -> Bools:
@@ -65,54 +69,20 @@ def by_offset(references: References, symbols: Symbols) -> Bools:
     return unnamed
 
 
-def of_objects(image: Image, atoms: Atoms, found: References) -> Edges:
-    source, target = between(atoms, found)
-    if image.format == Format.COFF:
-        # `table + count` names the table, though it points at the next.
-        rows = np.flatnonzero(~by_offset(found, image.symbols) & (target >= 0))
-        rows = rows[atoms.named[target[rows]]]
-        target[rows] = atoms.at(image.symbols.position[found.symbol[rows]])
-    return Edges(source, target)
-
-
-def of_image(image: Image, atoms: Atoms, found: References, hits: Edges) -> Edges:
-    """`hits` are the atoms at the ends of each reference."""
-    source, target = hits
-    if image.fixed_address:
-        # Any word that looks like an address was taken for one, but text holds none.
-        source = np.where(np.append(atoms.is_text, False)[source], NOWHERE, source)
-    return Edges(source, np.where(_shared_tails(image, atoms, found, target), NOWHERE, target))
-
-
-def _shared_tails(image: Image, atoms: Atoms, found: References, hit: Ints) -> Bools:
-    """References to the end of another's literal, where a linker stores a shorter one."""
-    rows = np.flatnonzero(np.append(atoms.is_text, False)[hit])
-    literal = hit[rows]
-    depth = found.target[rows] - atoms.position[literal]
-    whole = depth == 0
-    last = depth == atoms.size[literal] - 1
-    whole[last] |= scanning.counts_back(image, found.source[rows[last]], depth[last])
-    shared = np.zeros(len(hit), bool)
-    shared[rows] = ~whole & among(literal, literal[whole])
-    return shared
-
-
 def within_functions(is_jump_table: Bools, known: Edges) -> Edges:
     """Without the edges by which a jump table would tie its function to a neighbour.
 
     A case that cannot happen points at the function's end, which is the start of the next. And
     the end of another function's array is the start of the table that follows it.
     """
-    is_table = np.append(is_jump_table, False)
-    cases, uses = np.flatnonzero(is_table[known.source]), np.flatnonzero(is_table[known.target])
-    case, use = known.take(cases), known.take(uses)
-    leads_to = case.source << 32 | case.target
-    leads_back = among(use.target << 32 | use.source, leads_to)
-    own = (use.target << 32 | use.source)[leads_back]
-    target = known.target.copy()
-    target[cases[among(leads_to - 1, own)]] = NOWHERE
-    target[uses[~leads_back & among(use.target, use.target[leads_back])]] = NOWHERE
-    return Edges(known.source, target)
+    cases, uses = (np.flatnonzero(is_jump_table[end]) for end in known)
+    user, table = known.take(uses)
+    leads_to, back = known.take(cases).pairs(), Edges(table, user).pairs()
+    leads_back = among(back, leads_to)
+    real = np.ones(len(known.source), bool)
+    real[cases[among(leads_to - 1, back[leads_back])]] = False
+    real[uses[~leads_back & among(table, table[leads_back])]] = False
+    return known.take(real)
 
 
 def is_plumbing(image: Image, atoms: Atoms) -> Bools:
@@ -133,45 +103,5 @@ def destinations(plumbing: Bools, known: Edges) -> Ints:
     return np.where(plumbing[meant], np.arange(len(plumbing)), meant)
 
 
-def through_plumbing(plumbing: Bools, known: Edges) -> Edges:
-    """From the user of a stub or slot straight to what that stands for."""
-    uses = known.take(np.append(plumbing, False)[known.target])
-    return Edges(uses.source, destinations(plumbing, known)[uses.target])
-
-
 def between(atoms: Atoms, found: References) -> Edges:
     return Edges(atoms.at(found.source), atoms.at(found.target))
-
-
-def settled_calls(image: Image, atoms: Atoms, relocated: Ints, taking_part: Bools) -> Edges:
-    """Calls within one section of an object, for which the assembler leaves no relocation."""
-    shared = sections_with_several_functions(image, atoms, taking_part)
-    if not machine_of(image).reads_sections:
-        return Edges(ints(), ints())
-    found = References.concat([scanning.references_within(image, row) for row in shared.tolist()])
-    target = atoms.at(found.target)
-    real = (pick(atoms.position, target) == found.target) & ~among(found.source, relocated)
-    return Edges(atoms.at(found.source[real]), target[real])
-
-
-def sections_with_several_functions(image: Image, atoms: Atoms, taking_part: Bools) -> Ints:
-    """None in Mach-O, whose assembler keeps a relocation for every call."""
-    code = atoms.section[atoms.is_code & (image.format != Format.MACHO)]
-    shared = distinct(code[~run_starts(code)])
-    return shared[taking_part[shared]]
-
-
-def grouped(image: Image, atoms: Atoms, indivisible: Bools) -> Edges:
-    """The atoms of a COMDAT group stay together, as do those of an `indivisible` section.
-
-    A companion section stays with its parent.
-    """
-    groups, sections = image.groups, image.sections
-    group = filled(len(sections), NOWHERE)
-    group[indivisible] = np.flatnonzero(indivisible)
-    signature = groups.signature.unique()[0] * len(image.members) + sections.member[groups.comdat]
-    group[groups.comdat] = len(sections) + signature
-    members = np.flatnonzero(group[atoms.section] != NOWHERE)
-    first = atoms.at(sections.start)
-    companions = Edges(first[groups.parent], first[groups.companion])
-    return Edges.concat(ring(members, group[atoms.section]), companions)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from binheft.formats import scanning
-from binheft.graph.atoms import Atoms
-from binheft.graph.edges import Edges, between, neighbours
+from binheft.graph.atoms import PRINTABLE, Atoms, bytes_at
+from binheft.graph.edges import Edges, between, neighbours, points_within
 from binheft.graph.roots import functions_at
-from binheft.model.arrays import Bools, Ints, among, distinct, gather, ints, spread
+from binheft.model.arrays import Bools, Ints, among, distinct, stable_order
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
@@ -50,14 +50,13 @@ def _near_misses(
     if image.linked:
         tables[tables] = ~_is_prose(image, atoms, np.flatnonzero(tables))
     orphan = tables & (~shared | (image.linked and not is_elf))
-    orphan[
-        known.target[(known.source != known.target) & (known.source >= 0) & (known.target >= 0)]
-    ] = False
+    orphan[known.real().target] = False
 
     hits = between(atoms, found)
     valid = (hits.source >= 0) & (hits.target >= 0) & atoms.is_data[hits.target]
     hits, place = hits.take(valid), found.target[valid]
-    stray = _strays(image, atoms, hits, place)
+    stray = np.flatnonzero(_strays(image, atoms, hits, place))
+    stray = stray[stable_order(place[stray])]
     rows = np.flatnonzero(tables)
     reach = np.where(orphan[rows], _FAR_WHEN_LINKED if image.linked else _FAR_IN_OBJECTS, _NEAR)
     low = np.maximum(atoms.position[rows] - reach, image.sections.start[atoms.section[rows]])
@@ -69,17 +68,9 @@ def _near_misses(
     return Edges.concat(before, _past_the_end(atoms, at_start, tables, by_name, orphan))
 
 
-def points_within(low: Ints, high: Ints, points: Ints) -> tuple[Ints, Ints]:
-    """Each pair of a range, from `low` up to `high`, and a point in it, as two indexes."""
-    order = np.argsort(points, kind="stable")
-    first = ints(np.searchsorted(points[order], low))
-    counts = np.searchsorted(points[order], high) - first
-    return np.repeat(np.arange(len(low)), counts), order[spread(first, counts)]
-
-
 def _strays(image: Image, atoms: Atoms, hits: Edges, place: Ints) -> Bools:
     """The references from code that land where nothing starts, and for no reason that shows."""
-    pair, hit = hits.source << 32 | hits.target, hits.target
+    pair, hit = hits.pairs(), hits.target
     at_start = place == atoms.position[hit]
     # An object points into its vtable, and a function at the fields of what it has the start of.
     stray: Bools = ~at_start & (atoms.kind[hit] != Kind.VTABLE)
@@ -87,11 +78,11 @@ def _strays(image: Image, atoms: Atoms, hits: Edges, place: Ints) -> Bools:
     stray |= place >= atoms.end[hit]
     # Padding that something points at looks like a constant.
     short = np.flatnonzero(atoms.shapeless[hit] & (atoms.size[hit] <= _LONGEST_PADDING))
-    stray[short] |= ~_sample(image, place[short], 1).any(axis=1)
+    stray[short] |= image.numbers_at(place[short], "u1") == 0
     if image.linked:
         # A terminator and then two characters are a literal too short to have been recognised.
-        around = _sample(image, place[stray] - 1, 3)
-        stray[stray] = (around[:, 0] != 0) | ~_printable(around[:, 1:]).all(axis=1)
+        around = bytes_at(image, place[stray] - 1, 8)
+        stray[stray] = (around[:, 0] != 0) | ~PRINTABLE[around[:, 1:3]].all(axis=1)
     return stray & atoms.is_code[hits.source]
 
 
@@ -106,26 +97,10 @@ def _past_the_end(atoms: Atoms, hits: Edges, tables: Bools, by_name: Bools, orph
 
 def _is_prose(image: Image, atoms: Atoms, rows: Ints) -> Bools:
     prose = atoms.size[rows] >= _SHORTEST_PROSE
-    opening = _sample(image, atoms.position[rows[prose]], _PROSE_SAMPLE)
+    opening = bytes_at(image, atoms.position[rows[prose]], _PROSE_SAMPLE)
     letters = ((opening | 0x20) - ord("a") < 26).sum(axis=1)
-    prose[prose] = _printable(opening).all(axis=1) & (letters * 2 > _PROSE_SAMPLE)
+    prose[prose] = PRINTABLE[opening].all(axis=1) & (letters * 2 > _PROSE_SAMPLE)
     return prose
-
-
-def _sample(image: Image, positions: Ints, count: int) -> Ints:
-    """A row of `count` bytes from each position; zeros where the file has none."""
-    offset = image.sections.offset_of(positions)
-    stored = (offset >= 0) & (offset + count <= len(image.data))
-    sample = np.zeros((len(positions), count), np.uint8)
-    sample[stored] = (
-        gather(image.data, offset[stored], f"V{count}").view(np.uint8).reshape(-1, count)
-    )
-    return sample.view(np.uint8)
-
-
-def _printable(characters: Ints) -> Bools:
-    printable: Bools = ((characters >= ord(" ")) & (characters <= ord("~"))) | (characters == 10)
-    return printable
 
 
 def _fall_through(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:

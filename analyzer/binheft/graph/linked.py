@@ -10,24 +10,34 @@ from binheft.graph.anchors import anchored
 from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.offset_tables import image_relative, relative_tables
-from binheft.graph.program import LinkOptions, Program
+from binheft.graph.program import LinkOptions, Program, in_order
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import has_unread_metadata, toolchain_of
 from binheft.ledger.analysis import Analysis
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, pick, spread
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Ints,
+    among,
+    containing,
+    ints,
+    pick,
+    spread,
+)
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
-from binheft.model.sections import Class, SectionFlag
+from binheft.model.sections import SectionFlag
 from binheft.model.symbols import Symbols
 
 _COLD = b".cold"
 _TABLE_SIZE, _BLOCK = 1 << 22, 256
 _SHORT_REACH = 256
+_RESIDENT = 16 << 20
 
 
 def scanned(analysis: Analysis) -> tuple[Atoms, References, Edges]:
-    """The atoms, the references, and the edge that each reference makes."""
+    """The atoms, the references in the order of their sources, and the edge that each makes."""
     image, symbols = analysis.image, analysis.symbols
     found = analysis.references
     if len(image.references.source):
@@ -37,27 +47,30 @@ def scanned(analysis: Analysis) -> tuple[Atoms, References, Edges]:
     pointed_at = np.append(found.target[edges.by_offset(found, symbols)], slots)
     atoms = atoms_of(image, analysis.attribution, pointed_at)
     # Even --emit-relocs has nothing for a call within one input section.
-    calls, callees = _calls(image, symbols, atoms)
-    target = np.append(atoms.at(found.target), callees)
-    found = References.concat([found, calls])
-    hits = Edges(atoms.at(found.source), target)
+    found = References.concat([found, _calls(image, symbols, atoms)])
+    found = in_order(found)
+    hits = edges.between(atoms, found)
     real = ~_misread(image, atoms, found, hits)
-    found = found.take(real)
-    return atoms, found, edges.of_image(image, atoms, found, hits.take(real))
+    found, (source, target) = found.take(real), hits.take(real)
+    target[_shared_tails(image, atoms, found, target)] = NOWHERE
+    if image.fixed_address:
+        # Any word that looks like an address was taken for one, but text holds none.
+        source[atoms.is_text[source]] = NOWHERE
+    if image.format == Format.PE:
+        # Microsoft's vtables point at their type from the word before their symbol.
+        vtables = symbols.position[symbols.name.startswith(b"??_7")]
+        leading = among(found.source + image.pointer_size, vtables)
+        source[leading] = atoms.at(found.source[leading] + image.pointer_size)
+    return atoms, found, Edges(source, target)
 
 
-def _calls(image: Image, symbols: Symbols, atoms: Atoms) -> tuple[References, Ints]:
+def _calls(image: Image, symbols: Symbols, atoms: Atoms) -> References:
     """A scan finds many false references to code, so only those to where it is entered count."""
     found, anywhere = scanning.code_references(image), _entered_anywhere(image, symbols, atoms)
-    labels = symbols.position[~among(symbols.position, atoms.position)]
-    entries = np.append(atoms.position[atoms.is_code], labels)
-    found = found.take(
-        may_be_in(entries, atoms.position[anywhere], atoms.end[anywhere], found.target)
-    )
-    callee = atoms.at(found.target)
-    real = np.append(anywhere, False)[callee] | (pick(atoms.position, callee) == found.target)
-    real[~real] = among(found.target[~real], labels)
-    return found.take(real), callee[real]
+    entries = np.append(atoms.position[atoms.is_code], symbols.position)
+    start, end = atoms.position[anywhere], atoms.end[anywhere]
+    found = found.take(may_be_in(entries, start, end, found.target))
+    return found.take(among(found.target, entries) | (containing(start, end, found.target) >= 0))
 
 
 def may_be_in(points: Ints, start: Ints, end: Ints, queries: Ints) -> Bools:
@@ -79,9 +92,23 @@ def _misread(image: Image, atoms: Atoms, found: References, hits: Edges) -> Bool
     on_start = pick(atoms.position, hits.target) == found.target
     wrong: Bools = ~on_start | (np.abs(found.target - found.source) < _SHORT_REACH)
     rows = np.flatnonzero(wrong)
-    function_start = pick(atoms.position, hits.source[rows])
-    wrong[rows] = scanning.misread(image, found.take(rows), function_start, on_start[rows])
+    # They lie all over the code, which must not all become resident.
+    for own in np.array_split(rows, 1 + len(image.data) // _RESIDENT):
+        function_start = pick(atoms.position, hits.source[own])
+        wrong[own] = scanning.misread(image, found.take(own), function_start, on_start[own])
+        release(image.data)
     return wrong
+
+
+def _shared_tails(image: Image, atoms: Atoms, found: References, hit: Ints) -> Ints:
+    """The references to the end of another's literal, where a linker stores a shorter one."""
+    rows = np.flatnonzero(np.append(atoms.is_text, False)[hit])
+    literal = hit[rows]
+    depth = found.target[rows] - atoms.position[literal]
+    whole = depth == 0
+    last = depth == atoms.size[literal] - 1
+    whole[last] |= scanning.counts_back(image, found.source[rows[last]], depth[last])
+    return ints(rows[~whole & among(literal, literal[whole])])
 
 
 def _entered_anywhere(image: Image, symbols: Symbols, atoms: Atoms) -> Bools:
@@ -95,27 +122,36 @@ def _entered_anywhere(image: Image, symbols: Symbols, atoms: Atoms) -> Bools:
 def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     image, symbols = analysis.image, analysis.symbols
     toolchain = toolchain_of(image, symbols)
+    # Naming takes much memory for a moment, which is best had before the graph takes its own.
+    _ = analysis.names(ints()), analysis.units
     atoms, found, known = scanned(analysis)
-    tables, handlers = relative_tables(image, symbols, atoms), _handlers(image, atoms, found)
     marks = guesses.section_marks(image, atoms, found, known)
-    seen = [
-        Edges(known.source, np.where(marks, NOWHERE, known.target)),
-        tables,
-        edges.through_plumbing(edges.is_plumbing(image, atoms), known),
-        image_relative(image, symbols, atoms),
-    ]
+    at_marks, plumbing = known.take(marks), edges.is_plumbing(image, atoms)
     into_data = np.append(atoms.is_data, False)[known.target]
     unnamed = found.take(edges.by_offset(found, symbols) & into_data)
+    meant = edges.destinations(plumbing, known)
+    known = known.take(~marks).distinct()
+
+    tables, handlers = relative_tables(image, symbols, atoms), _handlers(image, atoms, found)
+    release(image.data)
+    indirect = known.take(plumbing[known.target])
+    through_plumbing = Edges(indirect.source, meant[indirect.target])
+    seen = Edges.concat(known, tables, through_plumbing, image_relative(image, symbols, atoms))
+    # lld leaves a slot behind when it makes code use the address itself.
+    bypassed = np.flatnonzero(plumbing & ~plumbing[meant])
+    bypassed = bypassed[~among(bypassed, indirect.target)]
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     from_anchors = from_anchors.take(_may_share_unit(analysis, atoms, from_anchors))
     guessed = guesses.by_nearness(image, symbols, atoms, unnamed, known, unnamed.target)
 
+    kept = roots.image_roots(image, symbols, atoms)
     initializers = roots.functions_at(atoms, roots.image_initializers(image, symbols))
-    root = roots.image_roots(image, symbols, atoms, roots.chosen_symbols(symbols, options.roots))
-    roots.add_run_time_roots(root, atoms, handlers, initializers)
+    kept[Root.CHOSEN] = atoms.at(symbols.position[roots.chosen_symbols(symbols, options.roots)])
+    kept[Root.INITIALIZER] = initializers
     # Tables of initialisers are walked from end to end, so nothing points at each entry.
-    listing = known.source[among(known.target, initializers) & (known.source >= 0)]
-    root[listing[~atoms.is_code[listing] & (root[listing] < 0)]] = Root.RETAINED
+    listing = known.source[among(known.target, initializers)]
+    kept[Root.RETAINED] = np.append(kept[Root.RETAINED], listing[~atoms.is_code[listing]])
+    root = roots.ranked(atoms, kept, handlers)
 
     relocated, unreadable = bool(len(image.references.source)), _unreadable(image)
     basis = "the relocations that --emit-relocs kept" if relocated else "a scan of the linked code"
@@ -125,13 +161,11 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         toolchain=toolchain,
         atoms=atoms,
         references=found,
-        referred=known.target,
         edges={
-            Step.REFERENCE: edges.within_functions(
-                atoms.kind == Kind.JUMP_TABLE, Edges.concat(*seen)
-            ),
+            Step.REFERENCE: edges.within_functions(atoms.kind == Kind.JUMP_TABLE, seen),
             Step.UNWINDING: edges.between(atoms, handlers),
-            Step.GUESS: Edges.concat(guessed, known.take(marks), from_anchors),
+            Step.GROUP: Edges(meant[bypassed], bypassed),
+            Step.GUESS: Edges.concat(guessed, at_marks, from_anchors),
         },
         root=root,
         taking_part=np.ones(len(atoms), bool),
@@ -140,9 +174,14 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         unreadable=unreadable,
         basis=f"From {basis}. Roots: exports, entry points, initialisers.",
     )
-    can_tell = not analysis.lacks_symbols and not has_unread_metadata(image)
-    whole = _plainly_whole(image, atoms, tables.source) & can_tell
-    root[~program.graph.reached(np.flatnonzero(whole | (root >= 0)))] = Root.UNEXPLAINED
+    # Bytes that are not named, a literal or a table may be the rest of something in use.
+    whole = atoms.named | atoms.is_text
+    whole[tables.source] = whole[bypassed] = True
+    whole &= not analysis.lacks_symbols and not has_unread_metadata(image)
+    explained = whole | (root >= 0)
+    source, target = program.graph.source, program.graph.target
+    explained |= program.graph.reached(target[explained[source] & ~explained[target]])
+    root[~explained] = Root.UNEXPLAINED
     release(image.data)
     return program
 
@@ -157,27 +196,16 @@ def _handlers(image: Image, atoms: Atoms, found: References) -> References:
 def _unreadable(image: Image) -> str:
     if scanning.can_scan(image):
         return ""
-    instead = "; give the objects and archives that it was linked from" * (
-        image.format != Format.WASM
-    )
-    return f"references in linked {image.architecture} code cannot be read{instead}"
+    cause = f"references in linked {image.architecture} code cannot be read"
+    instead = "; give the objects and archives that it was linked from"
+    return cause if image.format == Format.WASM else cause + instead
 
 
 def _may_share_unit(analysis: Analysis, atoms: Atoms, found: Edges) -> Bools:
     """A compiler can count from an anchor only to what it compiles with the function."""
-    units = analysis.ledger.labels.get("unit") if len(found.source) else None
+    units = analysis.units if len(found.source) else None
     if units is None:
         return np.ones(len(found.source), bool)
     user, used = (units.codes[atoms.row[end]] for end in found)
     keys = units.names.hashes()
     return np.asarray((keys[user] == keys[used]) | ~units.named[user] | ~units.named[used])
-
-
-def _plainly_whole(image: Image, atoms: Atoms, tables: Ints) -> Bools:
-    """What is named, a literal or a table. Other bytes may be the rest of something in use."""
-    whole: Bools = atoms.named | atoms.is_text
-    closed = atoms.is_text | (atoms.named & ~atoms.inferred)
-    holds_pointers = among(atoms.position, image.pointers.source) & (atoms.classes == Class.RODATA)
-    whole[1:] |= closed[:-1] & holds_pointers[1:]
-    whole[tables] = True
-    return whole

@@ -6,21 +6,9 @@ import numpy as np
 
 from binheft.graph.program import Program
 from binheft.levers.toolchain import Linker
-from binheft.model.arrays import Bools, Ints, factorize, ints, sum_by
+from binheft.model.arrays import Bools, Ints, ints, sum_by
 from binheft.model.platforms import Format
 from binheft.model.sections import SectionFlag
-
-
-def merged_twins(program: Program) -> Ints:
-    """For each atom, the first of those of which the linker writes one copy."""
-    atoms, sections = program.atoms, program.image.sections
-    twin = np.arange(len(atoms))
-    if not program.image.linked:
-        rows = np.flatnonzero(sections.has(SectionFlag.MERGED)[atoms.section] & program.taking_part)
-        alignment = sections.alignment[atoms.section[rows]].view(np.uint64)
-        codes, first = factorize(program.contents(rows).hashes() + alignment)
-        twin[rows] = rows[first[codes]]
-    return twin
 
 
 def freed(program: Program, before: Bools, after: Bools) -> Ints:
@@ -28,11 +16,14 @@ def freed(program: Program, before: Bools, after: Bools) -> Ints:
 
     Equal merged literals count once, and not at all while one of them stays.
     """
-    atoms, twin = program.atoms, merged_twins(program)
+    atoms = program.atoms
+    if program.image.linked:
+        return atoms.size * (before & ~after)
+    twin = program.twin
     had, has = np.zeros(len(twin), bool), np.zeros(len(twin), bool)
     had[twin[before]] = has[twin[after]] = True
     shares_tails = program.toolchain.format == Format.ELF and program.toolchain.linker == Linker.BFD
-    if program.image.linked or not shares_tails or np.array_equal(had, has):
+    if not shares_tails or np.array_equal(had, has):
         return np.where(had & ~has, atoms.size, 0)
     host = _hosts(program, had)
     itself = np.arange(len(twin))

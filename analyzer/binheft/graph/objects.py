@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from binheft.formats import scanning
 from binheft.formats.machines import machine_of
 from binheft.formats.unwinding import unwind_edges
 from binheft.graph import edges, guesses, roots
@@ -10,13 +11,24 @@ from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.linking import resolve
 from binheft.graph.offset_tables import relative_tables
-from binheft.graph.program import LinkOptions, Program
+from binheft.graph.program import LinkOptions, Program, in_order
+from binheft.graph.roots import Root
 from binheft.graph.sections import is_indivisible
 from binheft.graph.toolchain import linker_named, toolchain_of
 from binheft.ledger.analysis import Analysis
 from binheft.levers.toolchain import Compiler
-from binheft.model.arrays import Bools, Ints, among, distinct, factorize
-from binheft.model.image import Image
+from binheft.model.arrays import (
+    NOWHERE,
+    Bools,
+    Ints,
+    among,
+    distinct,
+    factorize,
+    ints,
+    pick,
+    run_starts,
+)
+from binheft.model.image import Image, References
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
 from binheft.model.sections import SectionFlag
@@ -39,31 +51,31 @@ def program_of_objects(
     # mingw's assembler refers to every symbol by its section and offset.
     by_offset_alone = toolchain.format == Format.PE and toolchain.compiler == Compiler.GCC
     atoms = atoms_of(image, analysis.attribution, pointed_at, cuts_unsized=not by_offset_alone)
-    known = edges.of_objects(image, atoms, found)
-    seen = [known, edges.settled_calls(image, atoms, found.source, link.sections)]
-    if toolchain.compiler != Compiler.GCC:
+    known = _relocations(image, atoms, found)
+    settled, unread = _calls_within_sections(image, atoms, found.source, link.sections)
+    seen = [known, settled]
+    if toolchain.compiler != Compiler.GCC and image.format == Format.ELF:
         seen.append(relative_tables(image, symbols, atoms))
     unnamed = found.take(edges.by_offset(found, symbols))
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     handlers = unwind_edges(image, found)
     starts = np.append(written.target, symbols.position)
+    near = guesses.by_nearness(image, symbols, atoms, unnamed, known, starts)
     steps = {
         Step.REFERENCE: Edges.concat(*seen),
         Step.UNWINDING: edges.between(atoms, handlers),
-        Step.GROUP: edges.grouped(image, atoms, is_indivisible(image)),
-        Step.GUESS: Edges.concat(
-            guesses.by_nearness(image, symbols, atoms, unnamed, known, starts),
-            _unread_calls(image, atoms, link.sections),
-            from_anchors,
-        ),
+        Step.GROUP: _grouped(image, atoms),
+        Step.GUESS: Edges.concat(near, unread, from_anchors),
     }
 
     exports = roots.object_exports(image, link.defined, bool(len(chosen)))
     listed = sections.has(SectionFlag.INITIALIZERS)[sections.index_of(found.source)]
     initializers = roots.functions_at(atoms, found.target[listed])
-    chosen = chosen[link.defined[chosen]]
-    root = roots.object_roots(image, atoms, link.defined, loose, chosen, exports.rows)
-    roots.add_run_time_roots(root, atoms, handlers, initializers)
+    kept = roots.object_roots(image, atoms, link.defined, loose, exports.rows)
+    kept[Root.CHOSEN] = atoms.at(symbols.position[chosen[link.defined[chosen]]])
+    kept[Root.INITIALIZER] = initializers
+    # Mach-O has no COMDAT groups: its linker drops each weak definition that another overrides.
+    coalesced = atoms.of_symbols(~link.defined & (image.format == Format.MACHO))
     machine = machine_of(image)
     described = ["--root" * bool(options.roots), "entry points", "initialisers", exports.text]
     # Distributions strip the compiler's signature from whole archives, which then tell nothing.
@@ -74,11 +86,10 @@ def program_of_objects(
         analysis=analysis,
         toolchain=toolchain,
         atoms=atoms,
-        references=found,
-        referred=known.target,
+        references=in_order(found),
         edges=steps,
-        root=root,
-        taking_part=link.sections[atoms.section],
+        root=roots.ranked(atoms, kept, handlers),
+        taking_part=link.sections[atoms.section] & ~coalesced,
         initializers=initializers,
         exact=machine.reads_sections
         and (machine.knows_offsets or not machine.uses_anchors)
@@ -93,11 +104,44 @@ def program_of_objects(
     )
 
 
-def _unread_calls(image: Image, atoms: Atoms, taking_part: Bools) -> Edges:
-    """Where instructions cannot be read, any function may call any other in its section."""
-    shared = edges.sections_with_several_functions(image, atoms, taking_part)
-    unread = among(atoms.section, shared) & (not machine_of(image).reads_sections)
-    return edges.ring(np.flatnonzero(unread), atoms.section)
+def _relocations(image: Image, atoms: Atoms, found: References) -> Edges:
+    source, target = edges.between(atoms, found)
+    if image.format == Format.COFF:
+        # `table + count` names the table, though it points at the next.
+        rows = np.flatnonzero(~edges.by_offset(found, image.symbols) & (target >= 0))
+        rows = rows[atoms.named[target[rows]]]
+        target[rows] = atoms.at(image.symbols.position[found.symbol[rows]])
+    return Edges(source, target)
+
+
+def _calls_within_sections(
+    image: Image, atoms: Atoms, relocated: Ints, taking_part: Bools
+) -> tuple[Edges, Edges]:
+    """Those that are seen, and those guessed. Only Mach-O's assembler leaves them a relocation."""
+    code = atoms.section[atoms.is_code & (image.format != Format.MACHO)]
+    shared, none = distinct(code[~run_starts(code) & taking_part[code]]), Edges(ints(), ints())
+    if not machine_of(image).reads_sections:
+        # Any function may call any other in its section.
+        return none, edges.ring(np.flatnonzero(among(atoms.section, shared)), atoms.section)
+    found = References.concat([scanning.references_within(image, row) for row in shared.tolist()])
+    calls = edges.between(atoms, found)
+    on_start = pick(atoms.position, calls.target) == found.target
+    return calls.take(on_start & ~among(found.source, relocated)), none
+
+
+def _grouped(image: Image, atoms: Atoms) -> Edges:
+    """The atoms of a COMDAT group stay together, as do those of an indivisible section.
+
+    A companion section stays with its parent.
+    """
+    groups, sections = image.groups, image.sections
+    group = np.where(is_indivisible(image), np.arange(len(sections)), NOWHERE)
+    signature = groups.signature.unique()[0] * len(image.members) + sections.member[groups.comdat]
+    group[groups.comdat] = len(sections) + signature
+    members = np.flatnonzero(group[atoms.section] != NOWHERE)
+    first = atoms.at(sections.start)
+    companions = Edges(first[groups.parent], first[groups.companion])
+    return Edges.concat(edges.ring(members, group[atoms.section]), companions)
 
 
 def _unreadable(image: Image) -> str:

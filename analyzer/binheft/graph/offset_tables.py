@@ -5,8 +5,8 @@ import numpy as np
 from binheft.formats import scanning
 from binheft.formats.unwinding import is_unwind_index
 from binheft.graph.atoms import Atoms
-from binheft.graph.edges import Edges
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, run_starts, spread, sum_by
+from binheft.graph.edges import Edges, between
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, spread, sum_by
 from binheft.model.image import Image, References
 from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
@@ -33,19 +33,18 @@ def relative_tables(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     tables = tables[~sections.has(SectionFlag.STRINGS)[atoms.section[tables]]]
     for index in (0, 1):
         place = _leads_to(image, atoms, tables, ints(index))
-        tables = tables[_possible(atoms, tables, place, atoms.at(place))]
+        tables = tables[_possible(atoms, tables, place, atoms.at(place), not image.linked)]
 
     table = np.repeat(tables, counts[tables])
     place = _leads_to(image, atoms, table, spread(0 * tables, counts[tables]))
     target = atoms.at(place)
-    possible = _possible(atoms, table, place, target)
+    possible = _possible(atoms, table, place, target, may_be_zero=True)
     # Plain numbers land in a neighbour too, but seldom all, and seldom most on a first byte.
     telling = (place == atoms.position[target]) | atoms.is_code[target] | atoms.is_text[target]
     votes = np.where(target == table, 0, np.where(telling, 1, -1))
-    real = sum_by(table, votes, len(atoms))[table] > 0
-    real &= ~among(table, table[~possible])
+    real = (sum_by(table, votes, len(atoms))[table] > 0) & ~among(table, table[~possible])
     real |= image.linked & atoms.is_text[target]
-    return Edges(table, target).take(real & run_starts(table << 32 | target + 1))
+    return Edges(table, target).take(real).distinct()
 
 
 def _leads_to(image: Image, atoms: Atoms, table: Ints, index: Ints) -> Ints:
@@ -58,9 +57,10 @@ def _leads_to(image: Image, atoms: Atoms, table: Ints, index: Ints) -> Ints:
     return np.where(sections.index_of(place) == atoms.section[table], place, NOWHERE)
 
 
-def _possible(atoms: Atoms, table: Ints, place: Ints, target: Ints) -> Bools:
+def _possible(atoms: Atoms, table: Ints, place: Ints, target: Ints, may_be_zero: bool) -> Bools:
     """An entry of zero is padding, or a place for a relocation."""
-    possible: Bools = (place == atoms.position[table]) | ((target >= 0) & (target != table))
+    possible: Bools = (target >= 0) & (target != table)
+    possible |= (place == atoms.position[table]) & may_be_zero
     return possible
 
 
@@ -72,7 +72,7 @@ def image_relative(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     holders = sections.of_class(Class.RODATA, Class.UNWIND) & (sections.vm_size > 0)
     rows = np.flatnonzero(holders & ~is_unwind_index(image))
     found = References.concat([scanning.relative_words(image, row) for row in rows.tolist()])
-    source, target = atoms.at(found.source), atoms.at(found.target)
+    source, target = between(atoms, found)
     holds = atoms.of_symbols(symbols.name.startswith(*_HOLDERS_OF_IMAGE_OFFSETS))
     holds |= (~atoms.named & ~atoms.is_text) | (atoms.classes == Class.UNWIND)
     real = holds[source] & atoms.named[target] & (atoms.position[target] == found.target)

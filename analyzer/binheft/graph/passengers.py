@@ -13,14 +13,7 @@ _NEIGHBOURS = 6
 _OF_STARTUP_FILES = (b"_dl_relocate_static", b"__mingw_", b"mingw_", b"__native_", b".refptr.")
 # The startup files come before the program's own objects.
 _AT_THE_START = (b"_GLOBAL_", b"_start", b"_dl_relocate_static", b"__do_global", b"_IO_stdin_used")
-_C_LIBRARY = (
-    b"__libc_start_main",
-    b"_impure_ptr",
-    b"_impure_data",
-    b"__aeabi_",
-    b"__libc_",
-    b"__udiv",
-)
+_C_LIBRARY = (b"_impure_", b"__aeabi_", b"__libc_", b"__udiv")
 
 
 def of_c_library(program: Program) -> Bools:
@@ -38,9 +31,8 @@ def of_c_library(program: Program) -> Bools:
             rows = np.flatnonzero(atoms.section == section)
             named = atoms.named[rows]
             # What has no name goes by the symbol before it.
-            found[rows] |= np.append(False, flanked(marked[rows[named]], _NEIGHBOURS))[
-                np.cumsum(named)
-            ]
+            among_marked = np.append(False, flanked(marked[rows[named]], _NEIGHBOURS))
+            found[rows] |= among_marked[np.cumsum(named)]
     return found
 
 
@@ -63,7 +55,7 @@ def with_passengers(program: Program, leaving: Bools) -> Bools:
     before = np.maximum.accumulate(np.where(live, index, 0))
     after = np.minimum.accumulate(np.where(live, index, len(atoms) - 1)[::-1])[::-1]
     goes = leaving[before] & leaving[after]
-    if (units := program.analysis.ledger.labels.get("unit")) is not None:
+    if (units := program.analysis.units) is not None:
         codes = units.codes[atoms.row]
         unit = units.names.unique()[0][codes]
         used, staying = (

@@ -9,18 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from binheft.graph.atoms import Atoms
-from binheft.graph.edges import Edges, is_plumbing
+from binheft.graph.edges import Edges, is_plumbing, points_within
 from binheft.graph.search import Graph
 from binheft.ledger.analysis import Analysis
 from binheft.levers.toolchain import Toolchain
-from binheft.model.arrays import Bools, Ints, ints, spread
+from binheft.model.arrays import Bools, Ints, factorize, ints, narrowed, stable_order
 from binheft.model.image import Image, References
 from binheft.model.names import Names
 from binheft.model.savings import Step
 from binheft.model.sections import SectionFlag
 from binheft.model.symbols import Symbols
 
-_LARGEST_ALIGNMENT = 16
+LARGEST_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,13 @@ class LinkOptions:
     linker: str | None = None
 
 
+def in_order(found: References) -> References:
+    """By their sources, and narrow: a large library has millions."""
+    order = stable_order(found.source)
+    columns = found.source, found.target, found.symbol
+    return References(*(narrowed(column)[order] for column in columns))
+
+
 @dataclass(eq=False)
 class Program:
     name: str
@@ -39,8 +46,7 @@ class Program:
     toolchain: Toolchain
     atoms: Atoms
     references: References
-    referred: Ints
-    """The atom that each reference keeps, or NOWHERE."""
+    """In the order of their sources."""
     edges: Mapping[Step, Edges]
     root: Ints
     """A Root for each atom, or NOWHERE."""
@@ -98,6 +104,17 @@ class Program:
     def plumbing(self) -> Bools:
         return is_plumbing(self.image, self.atoms)
 
+    @cached_property
+    def twin(self) -> Ints:
+        """For each atom of objects, the first of those of which the linker writes one copy."""
+        atoms, sections = self.atoms, self.image.sections
+        rows = np.flatnonzero(sections.has(SectionFlag.MERGED)[atoms.section] & self.taking_part)
+        alignment = sections.alignment[atoms.section[rows]].view(np.uint64)
+        codes, first = factorize(self.contents(rows).hashes() + alignment)
+        twin = np.arange(len(atoms))
+        twin[rows] = rows[first[codes]]
+        return twin
+
     def stored(self, rows: Ints) -> Ints:
         """The bytes that each of these atoms has in the file."""
         atoms, sections = self.atoms, self.image.sections
@@ -108,26 +125,18 @@ class Program:
         """What follows each of these atoms. A linker rounds an object's section up, on average."""
         atoms, sections = self.atoms, self.image.sections
         section = atoms.section[rows]
-        is_last = (atoms.position + atoms.room)[rows] == sections.end[section]
+        is_last = atoms.padded_end[rows] == sections.end[section]
         is_last &= ~sections.has(SectionFlag.MERGED)[section] & (not self.image.linked)
-        alignment = np.clip(sections.alignment[section], 1, _LARGEST_ALIGNMENT)
-        padding: Ints = (atoms.room - atoms.size)[rows] + is_last * (
-            -sections.extent[section] % alignment
-        )
-        return padding
+        alignment = np.clip(sections.alignment[section], 1, LARGEST_ALIGNMENT)
+        rounding = is_last * (-sections.extent[section] % alignment)
+        return ints(atoms.padded_end[rows] - atoms.position[rows] - atoms.size[rows] + rounding)
 
     def contents(self, rows: Ints) -> Names:
         offset = self.image.sections.offset_of(self.atoms.position[rows])
         return Names(self.image.data, np.maximum(offset, 0), self.stored(rows))
 
-    def references_from(self, start: Ints, size: Ints) -> tuple[Ints, Ints]:
-        """The references that these ranges make: the range of each, and its row."""
-        order, source = self._by_source
-        first = ints(np.searchsorted(source, start))
-        counts = np.searchsorted(source, start + size) - first
-        return np.repeat(np.arange(len(start)), counts), order[spread(first, counts)]
-
-    @cached_property
-    def _by_source(self) -> tuple[Ints, Ints]:
-        order = ints(np.argsort(self.references.source, kind="stable"))
-        return order, self.references.source[order]
+    def references_from(self, rows: Ints) -> tuple[Ints, References]:
+        """The references that these atoms make, and which of the atoms makes each."""
+        start = self.atoms.position[rows]
+        maker, made = points_within(start, start + self.atoms.size[rows], self.references.source)
+        return maker, self.references.take(made)

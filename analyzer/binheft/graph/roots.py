@@ -11,10 +11,9 @@ import numpy as np
 from binheft.graph.atoms import Atoms
 from binheft.graph.names import exact_matches, near_names
 from binheft.graph.sections import is_ordinary
-from binheft.model.arrays import NOWHERE, Bools, Ints, distinct, filled, ints, joined, pick
+from binheft.model.arrays import NOWHERE, Bools, Ints, distinct, ints, joined
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image, Kind, References
-from binheft.model.names import Names
 from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import SymbolFlag, Symbols
@@ -24,8 +23,8 @@ class Root(IntEnum):
     """Why an atom is kept. Where several hold, the first is given."""
 
     CHOSEN = 0
-    ENTRY = 1
-    INITIALIZER = 2
+    INITIALIZER = 1
+    ENTRY = 2
     EXPORT = 3
     REPLACEMENT = 4
     RETAINED = 5
@@ -51,13 +50,8 @@ _PROGRAM_ENTRIES = (
     b"Reset_Handler",
 )  # fmt: skip
 _LIBRARY_ENTRIES = (
-    b"DllMain",
-    b"DllMain@12",
-    b"_DllMainCRTStartup",
-    b"DllMainCRTStartup",
-    b"_init",
-    b"_fini",
-)
+    b"DllMain", b"DllMain@12", b"_DllMainCRTStartup", b"DllMainCRTStartup", b"_init", b"_fini",
+)  # fmt: skip
 _INITIALIZER_NAMES = (b"_GLOBAL__sub_I_", b"_GLOBAL__I_", b"??__E")
 # The loader or the C runtime finds these by their place, or through tables that are not scanned.
 _FOUND_BY_PLACE = (
@@ -117,9 +111,8 @@ def object_exports(image: Image, defined: Bools, has_chosen: bool) -> Exports:
 
 
 def object_roots(
-    image: Image, atoms: Atoms, defined: Bools, loose: Bools, chosen: Ints, exports: Ints
-) -> Ints:
-    """A Root for each atom, or NOWHERE."""
+    image: Image, atoms: Atoms, defined: Bools, loose: Bools, exports: Ints
+) -> dict[Root, Ints]:
     symbols, sections = image.symbols, image.sections
     retained = sections.has(SectionFlag.RETAINED)
     edges = symbols.name.take(symbols.name.startswith(b"__start_", b"__stop_")).tolist()
@@ -128,7 +121,6 @@ def object_roots(
     retained |= ~is_ordinary(image) & sections.of_class(
         Class.CODE, Class.RODATA, Class.DATA, Class.BSS
     )
-    retained |= sections.name.equals(b".rdata$zzz")  # GCC's version
     # A companion lives and dies with its parent, as the initialiser of an inline variable does.
     retained[image.groups.companion] = False
     shared = defined & symbols.has(SymbolFlag.GLOBAL)
@@ -136,40 +128,27 @@ def object_roots(
     replacing = symbols.name.equals(*_REPLACEABLE) | symbols.name.startswith(*_REPLACEABLE_PREFIXES)
     # What an archive defines may as well be the original, as in libc.a. A weak one is inline.
     replacing &= shared & np.append(loose, False)[symbols.member] & ~symbols.has(SymbolFlag.WEAK)
-    return _ranked(
-        len(atoms),
-        {
-            Root.CHOSEN: atoms.at(symbols.position[chosen]),
-            Root.ENTRY: atoms.at(np.append(symbols.position[entries], image.entry_points)),
-            Root.EXPORT: atoms.at(symbols.position[exports]),
-            Root.REPLACEMENT: atoms.at(symbols.position[replacing]),
-            Root.RETAINED: np.flatnonzero(retained[atoms.section]),
-        },
-    )
+    return {
+        Root.ENTRY: atoms.at(np.append(symbols.position[entries], image.entry_points)),
+        Root.EXPORT: atoms.at(symbols.position[exports]),
+        Root.REPLACEMENT: atoms.at(symbols.position[replacing]),
+        Root.RETAINED: np.flatnonzero(retained[atoms.section]),
+    }
 
 
-def image_roots(image: Image, symbols: Symbols, atoms: Atoms, chosen: Ints) -> Ints:
+def image_roots(image: Image, symbols: Symbols, atoms: Atoms) -> dict[Root, Ints]:
     sections = image.sections
     # Stubs, slots and exception tables are there only for their users.
     serving = sections.has(SectionFlag.STUBS | SectionFlag.SLOTS) | sections.of_class(Class.UNWIND)
     retained = sections.has(SectionFlag.RETAINED) | ~(is_ordinary(image) | serving)
     kept = retained[atoms.section] | ((atoms.kind == Kind.STRUCTURE) & ~serving[atoms.section])
     kept |= atoms.of_symbols(symbols.name.startswith(*_FOUND_BY_PLACE))
-    if image.format == Format.PE:
-        # Each object that GCC made has its version among the constants.
-        texts = np.flatnonzero(atoms.is_text)
-        offset = sections.offset_of(atoms.position[texts])
-        kept[texts] |= Names(image.data, offset, atoms.size[texts]).startswith(b"GCC: (")
-    return _ranked(
-        len(atoms),
-        {
-            Root.CHOSEN: atoms.at(symbols.position[chosen]),
-            Root.ENTRY: atoms.at(image.entry_points),
-            Root.EXPORT: atoms.at(symbols.position[symbols.has(SymbolFlag.EXPORTED)]),
-            Root.RETAINED: np.flatnonzero(kept & (atoms.classes != Class.TLS)),
-            Root.THREAD_LOCAL: np.flatnonzero(atoms.classes == Class.TLS),
-        },
-    )
+    return {
+        Root.ENTRY: atoms.at(image.entry_points),
+        Root.EXPORT: atoms.at(symbols.position[symbols.has(SymbolFlag.EXPORTED)]),
+        Root.RETAINED: np.flatnonzero(kept & (atoms.classes != Class.TLS)),
+        Root.THREAD_LOCAL: np.flatnonzero(atoms.classes == Class.TLS),
+    }
 
 
 def image_initializers(image: Image, symbols: Symbols) -> Ints:
@@ -184,15 +163,10 @@ def functions_at(atoms: Atoms, positions: Ints) -> Ints:
     return distinct(rows[np.append(atoms.is_code, False)[rows]])
 
 
-def add_run_time_roots(root: Ints, atoms: Atoms, handlers: References, initializers: Ints) -> None:
-    """Mark the initialisers, and the `handlers` that belong to no one function."""
-    needed = atoms.at(handlers.target[handlers.source < 0])
-    root[needed[(needed >= 0) & (pick(root, needed) < 0)]] = Root.UNWINDING
-    root[initializers[root[initializers] != Root.CHOSEN]] = Root.INITIALIZER
-
-
-def _ranked(count: int, roots: dict[Root, Ints]) -> Ints:
-    ranked = filled(count, NOWHERE)
+def ranked(atoms: Atoms, roots: dict[Root, Ints], handlers: References) -> Ints:
+    """A Root for each atom, or NOWHERE. Those `handlers` that no one function has are roots too."""
+    roots = {Root.UNWINDING: atoms.at(handlers.target[handlers.source < 0]), **roots}
+    root = np.full(len(atoms), NOWHERE, np.int8)
     for reason, rows in sorted(roots.items(), reverse=True):
-        ranked[rows[rows >= 0]] = reason
-    return ranked
+        root[rows[rows >= 0]] = reason
+    return root

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from binheft.graph.edges import Edges
 from binheft.model.arrays import NOWHERE, Bools, Ints, distinct, filled, ints, spread
 
 # Below this a level of the search costs less in Python than in numpy's overhead.
@@ -26,9 +27,8 @@ class Graph:
     @staticmethod
     def of(count: int, source: Ints, target: Ints) -> Graph:
         """Edges with an end that is NOWHERE, loops and repeats are dropped."""
-        real = (source >= 0) & (target >= 0) & (source != target)
-        edges = distinct(source[real] << 32 | target[real])
-        return Graph(ints(np.searchsorted(edges, np.arange(count + 1) << 32)), edges & 0xFFFFFFFF)
+        source, target = Edges(ints(source), ints(target)).distinct()
+        return Graph(np.append(0, np.cumsum(np.bincount(source, minlength=count))), target)
 
     def __len__(self) -> int:
         return len(self.first) - 1

@@ -55,9 +55,8 @@ def is_indivisible(image: Image) -> Bools:
     sections, symbols = image.sections, image.symbols
     own = np.zeros(len(sections), bool)
     if image.format == Format.COFF:
-        own[sections.index_of(symbols.position[(symbols.size > 0) & (symbols.position >= 0)])] = (
-            True
-        )
+        sized = (symbols.size > 0) & (symbols.position >= 0)
+        own[sections.index_of(symbols.position[sized])] = True
     elif image.format == Format.ELF:
         own = (sections.name.lengths > sections.label.lengths) & sections.of_class(*PROGRAM)
         own &= ~sections.has(SectionFlag.MERGED)

@@ -52,7 +52,10 @@ def _for_windows(image: Image, symbols: Symbols, made_by: str) -> tuple[Compiler
     """MSVC stands for clang-cl too, which takes the same flags."""
     if "gnu" in made_by if image.linked else "gcc" in made_by:
         return Compiler.GCC, Linker.BFD
-    mingw = symbols.name.startswith(b"_Z", b".refptr.", b"__mingw_").any() or (
-        "msvc" not in made_by and image.sections.name.startswith(b".text$").any()
-    )
+    directives = (image.contents(row).tobytes() for row in image.sections.named(".drectve"))
+    mingw = (
+        symbols.name.startswith(b"_Z", b".refptr.", b"__mingw_").any()
+        or ("msvc" not in made_by and image.sections.name.startswith(b".text$").any())
+        or any(b" -export:" in text for text in directives)
+    ) and not symbols.name.startswith(b"?").any()
     return (Compiler.CLANG, Linker.LLD) if mingw else (Compiler.MSVC, Linker.LINK)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from binheft.graph.copies import copies, foldable
+from binheft.graph.copies import copies, functions, handling_exceptions
 from binheft.graph.passengers import of_c_library
 from binheft.graph.roots import Root
 from binheft.insights.findings import ALREADY, Advice, Survey, pulling
+from binheft.insights.margins import bounded, shifting_padding
 from binheft.levers.table import FOLD, MERGE_CONSTANTS
 from binheft.levers.toolchain import Compiler, Linker
 from binheft.model.arrays import among
@@ -48,21 +49,28 @@ def identical_functions(survey: Survey) -> list[Finding]:
     program, toolchain = survey.program, survey.program.toolchain
     left_out = None if toolchain.linker in _FOLD_AS_PREDICTED else LeftOut.TOOLCHAIN
     advice = pulling(FOLD, toolchain, left_out)
-    if advice is None or not program.complete:
+    # For mingw each function's section bears its name, and lld folds only sections of one name.
+    if advice is None or not program.complete or toolchain.mingw:
         return []
-    found = copies(program, survey.unclaimed & foldable(program) & ~of_c_library(program))
-    sizes = program.atoms.size
+    sizes, handling = program.atoms.size, handling_exceptions(program)
+    candidates = survey.unclaimed & functions(program) & ~of_c_library(program)
+    # For ELF, lld folds none that has an exception table. For PE, those whose tables are equal.
+    rows, group = copies(program, candidates & (~handling | toolchain.linker.microsoft))
+    margins = {
+        "functions with exception tables may fold too": int(sizes[rows[handling[rows]]].sum())
+    }
+    margins |= shifting_padding(program, candidates)
+    rows, group = rows[~handling[rows]], group[~handling[rows]]
     if toolchain.linker.microsoft and program.image.linked:
         # These linkers fold by default, and then leave a few whose difference does not show.
-        folded = sizes[found.rows].sum() < _LEFT_BY_FOLDING * sizes[program.atoms.is_code].sum()
+        folded = sizes[rows].sum() < _LEFT_BY_FOLDING * sizes[program.atoms.is_code].sum()
         advice = pulling(FOLD, toolchain, LeftOut.DONE, ALREADY) if folded else advice
     title = "Further copies of identical functions"
-    findings = survey.of_atoms(
-        "identical-functions", title, advice, found.rows, group=found.group, padded=True
-    )
+    found = survey.of_atoms("identical-functions", title, advice, rows, group=group, padded=True)
+    findings = bounded(found, margins)
     if program.image.linked:
         gone = np.zeros(len(program.atoms), bool)
-        gone[found.rows] = True
+        gone[rows] = True
         # Clang says that the address of an exception table does not matter, so those fold too.
         labels = program.symbols.position[program.symbols.name.startswith(b"GCC_except_table")]
         gone[copies(program, survey.unclaimed & among(program.atoms.position, labels)).rows] = True

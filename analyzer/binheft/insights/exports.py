@@ -8,34 +8,17 @@ from binheft.graph.program import Program
 from binheft.graph.roots import Root
 from binheft.insights.findings import WORTH_A_FINDING, Advice, Survey, finding_of, pulling
 from binheft.insights.items import plain_items
-from binheft.ledger.demangle import display_name
 from binheft.levers.table import HIDE, VERSION_SCRIPT
-from binheft.model.arrays import Ints, factorize
+from binheft.model.arrays import factorize
 from binheft.model.platforms import Format
-from binheft.model.savings import Finding, Item, LeftOut
+from binheft.model.savings import Finding, LeftOut
 from binheft.model.symbols import SymbolFlag
 
 # ELF: symbol, version and hash entries. PE: address, name pointer and ordinal. Mach-O: nlist, trie.
 _ENTRY_SIZE = {Format.ELF: 32, Format.PE: 10, Format.MACHO: 24}
 _STANDARD_SCOPES = (b"St", b"Sa", b"Sb", b"Ss", b"Si", b"So", b"Sd", b"9__gnu_cxx", b"10__cxxabiv1")
-_OF_THE_STANDARD_LIBRARY = tuple(
-    b"_Z" + kind + scope
-    for kind in (
-        b"",
-        b"N",
-        b"NK",
-        b"ZN",
-        b"TI",
-        b"TS",
-        b"TV",
-        b"TIN",
-        b"TSN",
-        b"TVN",
-        b"TT",
-        b"TTN",
-    )
-    for scope in _STANDARD_SCOPES
-)
+_KINDS_OF_NAME = (b"", b"N", b"NK", b"ZN", *b"TI TS TV TT TIN TSN TVN TTN".split())
+_OF_THE_STANDARD_LIBRARY = [b"_Z" + k + scope for k in _KINDS_OF_NAME for scope in _STANDARD_SCOPES]
 _STANDARD_LIBRARIES = ("libstdc++", "libc++")
 
 
@@ -64,22 +47,14 @@ def exported_data(survey: Survey) -> list[Finding]:
 
 
 def exported_symbols(survey: Survey) -> list[Finding]:
-    program = survey.program
-    rows = _exports(program)
     title = "Names and table entries of exported symbols"
-    items = _entries(survey, rows)
-    classes = {"linking": sum(item.bytes for item in items)}
-    return finding_of("exported-symbols", title, hiding(program, LeftOut.PART), items, classes)
+    return _entries(survey, "exported-symbols", title, hiding(survey.program, LeftOut.PART), b"")
 
 
 def leaked_exports(survey: Survey) -> list[Finding]:
     """The standard library's templates and static copy are exported unless that is prevented."""
     program = survey.program
-    rows = _exports(program)
-    rows = rows[program.image.symbols.name.take(rows).startswith(*_OF_THE_STANDARD_LIBRARY)]
-    items = _entries(survey, rows)
-    size = sum(item.bytes for item in items)
-    if size < WORTH_A_FINDING or program.name.startswith(_STANDARD_LIBRARIES):
+    if program.name.startswith(_STANDARD_LIBRARIES):
         return []
     text = (
         "{} That file lists the API under global: and ends with local: *. binheft shrink drafts it."
@@ -88,20 +63,18 @@ def leaked_exports(survey: Survey) -> list[Finding]:
         text = "{} That file lists them, and binheft shrink drafts it."
     advice = pulling(VERSION_SCRIPT, program.toolchain, LeftOut.API, text)
     title = "Names and table entries of exports that leak from the C++ library"
-    return finding_of("leaked-exports", title, advice, items, {"linking": size})
+    found = _entries(survey, "leaked-exports", title, advice, *_OF_THE_STANDARD_LIBRARY)
+    return [own for own in found if own.bytes >= WORTH_A_FINDING]
 
 
-def _exports(program: Program) -> Ints:
-    """A row of the symbols for each exported name."""
-    symbols = program.image.symbols
-    rows = np.flatnonzero(symbols.has(SymbolFlag.EXPORTED) & program.image.linked)
-    return rows[factorize(symbols.name.take(rows).hashes())[1]]
-
-
-def _entries(survey: Survey, rows: Ints) -> list[Item]:
+def _entries(
+    survey: Survey, kind: str, title: str, advice: Advice | None, *prefixes: bytes
+) -> list[Finding]:
+    """Of the exported names that start with one of `prefixes`."""
     image = survey.program.image
-    names = image.symbols.name.take(rows)
+    names = image.symbols.name.take(image.symbols.has(SymbolFlag.EXPORTED) & image.linked)
+    names = names.take(names.startswith(*prefixes))
+    names = names.take(factorize(names.hashes())[1])
     size = names.lengths + 1 + _ENTRY_SIZE.get(image.format, 2)
-    return plain_items(
-        lambda shown: list(map(display_name, names.take(shown).tolist())), size, survey.top
-    )
+    items = plain_items(names, size, survey.top)
+    return finding_of(kind, title, advice, items, {"linking": int(size.sum())})

@@ -39,7 +39,7 @@ def template_families(survey: Survey) -> list[Finding]:
     survey.unclaimed[rows] = False
     count = ints(np.bincount(family, minlength=len(names)))
     size, names = sum_by(family, atoms.size[rows], len(names))[count > 0], names.take(count > 0)
-    items = plain_items(lambda shown: names.take(shown).texts(), size, survey.top, count[count > 0])
+    items = plain_items(names, size, survey.top, count[count > 0])
     fix = (
         "Move what does not depend on the template's arguments into one plain function, or pass "
         "a pointer or function reference in place of a type."

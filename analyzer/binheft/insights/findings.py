@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binheft.graph.merging import merged_twins
 from binheft.graph.program import Program
 from binheft.insights.items import atom_items, described, plain_items, quoted, ranked_items
 from binheft.insights.literals import string_table
+from binheft.insights.margins import PAGE, bounded
 from binheft.levers.lever import Lever
 from binheft.levers.toolchain import Toolchain
 from binheft.model.arrays import (
@@ -21,18 +21,18 @@ from binheft.model.arrays import (
     among,
     distinct,
     factorize,
-    filled,
     ints,
-    joined,
     sum_by,
 )
 from binheft.model.image import Kind
+from binheft.model.platforms import Format
 from binheft.model.savings import Finding, Item, LeftOut
 from binheft.model.sections import COUNTED_IN_MEMORY, Class
 from binheft.model.strings import StringTable
 
 _SYMBOL_ENTRY_SIZE = 26
 """Of a dynamic symbol of 64-bit ELF, with its version."""
+_SHARED_RECORDS = 128
 ALREADY = "{} If you do so already, there is no more to gain."
 WORTH_A_FINDING = 1024
 """A smaller table is lost in the padding that aligns a file's segments."""
@@ -88,14 +88,6 @@ def by_class(classes: Ints, file: Ints, vm: Ints) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if size}
 
 
-class Entries(NamedTuple):
-    """Entries of loaded tables that are there for one atom: unwind records and relocations."""
-
-    atom: Ints
-    section: Ints
-    size: Ints
-
-
 @dataclass
 class Survey:
     program: Program
@@ -117,30 +109,34 @@ class Survey:
     @cached_property
     def first_copies(self) -> Bools:
         """All atoms but the literals that the linker merges with an earlier one."""
-        return np.equal(merged_twins(self.program), np.arange(len(self.program.atoms)))
+        program = self.program
+        if program.image.linked:
+            return program.taking_part
+        return np.equal(program.twin, np.arange(len(program.atoms)))
 
-    @cached_property
-    def entries(self) -> Entries:
-        image, atoms = self.program.image, self.program.atoms
-        claims = [
-            (claim.position, claim.size, claim.cause)
-            for claim in image.claims
-            if claim.kind in (Kind.UNWIND, Kind.RELOCATION) and claim.cause is not None
-        ]
-        position, size, cause = (joined([claim[n] for claim in claims]) for n in range(3))
-        atom, section = atoms.at(cause), image.sections.index_of(position)
-        own = (atom >= 0) & (image.sections.vm_size[section] > 0) & (atoms.at(position) < 0)
-        return Entries(atom[own], section[own], size[own])
+    def entries_of(self, chosen: Bools, *kinds: Kind) -> Ints:
+        """The bytes that each loaded table has for these atoms: unwind records or relocations."""
+        atoms, sections = self.program.atoms, self.program.image.sections
+        total, chosen = np.zeros(len(sections), np.int64), np.append(chosen, False)
+        for claim in self.program.image.claims:
+            if claim.kind in kinds and claim.cause is not None:
+                rows = np.flatnonzero(chosen[atoms.at(claim.cause)])
+                rows = rows[atoms.at(claim.position[rows]) < 0]
+                np.add.at(total, sections.index_of(claim.position[rows]), claim.size[rows])
+        return total * (sections.vm_size > 0)
 
-    def _imports_of(self, gone: Bools) -> tuple[Ints, Ints]:
-        """The sections and sizes of the dynamic symbols that only these atoms ask for."""
+    def room_of(self, chosen: Bools) -> Ints:
+        """The bytes that these atoms take in each section."""
+        atoms = self.program.atoms
+        return sum_by(atoms.section[chosen], atoms.room[chosen], len(self.program.image.sections))
+
+    def _imports_of(self, gone: Bools) -> int:
+        """The bytes of the dynamic symbols that only these atoms ask for."""
         image, found = self.program.image, self.program.image.pointers
         found = found.take((found.symbol >= 0) & (found.target < 0))
         stays = ~np.append(gone, False)[self.program.atoms.at(found.source)]
         unused = distinct(found.symbol[~among(found.symbol, found.symbol[stays])])
-        table = image.sections.named(".dynsym")[:1]
-        size = image.symbols.name.lengths[unused].sum() + len(unused) * (1 + _SYMBOL_ENTRY_SIZE)
-        return table, filled(len(table), size)
+        return int((image.symbols.name.lengths[unused] + 1 + _SYMBOL_ENTRY_SIZE).sum())
 
     def of_atoms(
         self,
@@ -178,25 +174,24 @@ class Survey:
 
     def of_tables(self, kind: str, title: str, advice: Advice | None, gone: Bools) -> list[Finding]:
         """What goes with the atoms that are `gone`: their entries, and those yet unclaimed."""
-        atoms, entries = self.program.atoms, self.entries
-        own, besides = gone[entries.atom], gone & self.unclaimed
+        size = self.entries_of(gone, Kind.UNWIND, Kind.RELOCATION)
+        size += self.room_of(gone & self.unclaimed)
+        size[self.program.image.sections.named(".dynsym")[:1]] += self._imports_of(gone)
         self.unclaimed &= ~gone
         self.leaving |= gone & bool(advice and advice.left_out is None)
-        table, imports = self._imports_of(gone)
-        section = joined([entries.section[own], atoms.section[besides], table])
-        size = joined([entries.size[own], atoms.room[besides], imports])
-        return self.of_sections(kind, title, advice, section, size)
+        found = self.of_sections(kind, title, advice, size)
+        if self.program.image.format == Format.MACHO:
+            return bounded(found, {"the index of unwind records is laid out in pages": PAGE})
+        return bounded(found, {"some records serve several functions": _SHARED_RECORDS})
 
     def of_sections(
-        self, kind: str, title: str, advice: Advice | None, section: Ints, size: Ints
+        self, kind: str, title: str, advice: Advice | None, size: Ints
     ) -> list[Finding]:
-        """An estimate, of so many bytes from each of these loaded sections."""
+        """An estimate, of so many bytes from each section."""
         sections = self.program.image.sections
-        size = sum_by(section, size, len(sections))
         rows = np.flatnonzero(size * (size.sum() >= WORTH_A_FINDING))
         codes, labels = sections.label.take(rows).unique()
-        sums = sum_by(codes, size[rows], len(labels))
-        items = plain_items(lambda shown: labels.take(shown).texts(), sums, self.top)
+        items = plain_items(labels, sum_by(codes, size[rows], len(labels)), self.top)
         return finding_of(kind, title, advice, items, by_class(sections.classes, size, size))
 
     def of_strings(self, kind: str, title: str, advice: Advice | None, rows: Ints) -> list[Finding]:

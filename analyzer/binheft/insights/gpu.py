@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from binheft.formats.containers import Container
 from binheft.formats.cuda import gpu_containers
+from binheft.insights.findings import Advice, finding_of
 from binheft.ledger.demangle import display_name
 from binheft.ledger.gpu import entries_of, gpu_code
 from binheft.model.image import Image
@@ -24,10 +25,10 @@ def gpu_findings(image: Image) -> list[Finding]:
     containers = gpu_containers(image)
     if not any(container.members for container in containers):
         return []
-    return [_architectures(image, containers), *_repeated_kernels(containers)]
+    return _architectures(image, containers) + _repeated_kernels(containers)
 
 
-def _architectures(image: Image, containers: list[Container]) -> Finding:
+def _architectures(image: Image, containers: list[Container]) -> list[Finding]:
     pieces: dict[str, list[range]] = defaultdict(list)
     for container in containers:
         for member, offset, size in zip(container.members, *entries_of(container), strict=True):
@@ -42,23 +43,16 @@ def _architectures(image: Image, containers: list[Container]) -> Finding:
         )
         for code in codes
     ]
-    stored = sum(code.stored for code in codes)
-    return Finding(
-        "gpu-architectures",
-        "GPU code, and what each architecture adds to the download",
-        sum(item.bytes for item in items),
-        stored,
-        stored,
-        exact=False,
-        fix=(
-            "Build only for the GPUs that you support (CMAKE_CUDA_ARCHITECTURES, or nvcc's "
-            "-gencode). Plain sm_XY code also runs on later minor versions of X, and PTX is "
-            "needed only for the newest architecture."
-        ),
-        items=tuple(sorted(items, key=lambda item: -item.bytes)),
-        left_out=LeftOut.PART,
+    advice = Advice(
+        "Build only for the GPUs that you support (CMAKE_CUDA_ARCHITECTURES, or nvcc's "
+        "-gencode). Plain sm_XY code also runs on later minor versions of X, and PTX is "
+        "needed only for the newest architecture.",
+        LeftOut.PART,
         price="A GPU that has no code of its own compiles the PTX at start-up, or cannot run.",
     )
+    title = "GPU code, and what each architecture adds to the download"
+    stored = sum(code.stored for code in codes)
+    return finding_of("gpu-architectures", title, advice, items, {}, file=stored, vm=stored)
 
 
 def _pieces(start: int, end: int) -> Iterator[range]:
@@ -91,8 +85,6 @@ def _repeated_kernels(containers: list[Container]) -> list[Finding]:
                     mangled[name] = to_text(kernel.name)
                     exact &= member.size == member.stored
                 seen[name, member.name, kernel.checksum] += 1
-    if not wasted:
-        return []
     copies = Counter[str]()
     for (name, _, _), count in seen.items():
         copies[name] = max(copies[name], count)
@@ -100,22 +92,9 @@ def _repeated_kernels(containers: list[Container]) -> list[Finding]:
         Item(name, size, count=copies[name], owner=Owner(name, symbol=mangled[name]))
         for name, size in wasted.most_common()
     ]
-    size = wasted.total()
-    fix = (
+    advice = Advice(
         "Each .cu file that uses a template or static kernel gets a copy, and the host linker "
         "cannot merge them. Launch it from one file, through a plain function."
     )
-    return [
-        Finding(
-            "duplicate-kernels",
-            "GPU kernels that are there more than once",
-            bytes=size,
-            file=size,
-            vm=size,
-            exact=exact,
-            fix=fix,
-            items=tuple(items),
-            left_out=LeftOut.SOURCE,
-            classes={"rodata": size},
-        )
-    ]
+    title, classes = "GPU kernels that are there more than once", {"rodata": wasted.total()}
+    return finding_of("duplicate-kernels", title, advice, items, classes, exact=exact)

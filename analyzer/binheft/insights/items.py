@@ -11,10 +11,11 @@ import numpy as np
 from binheft.graph.program import Program
 from binheft.insights.literals import texts_of, with_widths
 from binheft.ledger.analysis import Analysis
+from binheft.ledger.demangle import display_name
 from binheft.model.arrays import NOWHERE, Ints, ints
 from binheft.model.folding import others_name, split_top
 from binheft.model.image import Kind
-from binheft.model.names import to_text
+from binheft.model.names import Names, to_text
 from binheft.model.savings import Item
 
 _QUOTED_LENGTH = 60
@@ -39,10 +40,11 @@ def ranked_items(
     return items
 
 
-def plain_items(
-    names: Callable[[Ints], Sequence[str]], size: Ints, top: int, count: Ints | None = None
-) -> list[Item]:
-    return ranked_items(size, lambda shown: [Item(name, 0) for name in names(shown)], top, count)
+def plain_items(names: Names, size: Ints, top: int, count: Ints | None = None) -> list[Item]:
+    def describe(shown: Ints) -> list[Item]:
+        return [Item(display_name(name), 0) for name in names.take(shown).tolist()]
+
+    return ranked_items(size, describe, top, count)
 
 
 def atom_items(
@@ -88,7 +90,7 @@ def origins_of(program: Program, rows: Ints) -> list[str]:
 
 def units_of(analysis: Analysis, ranges: Ints) -> list[str]:
     """The object or source file of each of the ledger's ranges; empty where unknown."""
-    units = analysis.ledger.labels.get("unit" if analysis.image.linked else "member")
+    units = analysis.units if analysis.image.linked else analysis.ledger.labels["member"]
     if units is None:
         return [""] * len(ranges)
     codes = units.codes[ranges]

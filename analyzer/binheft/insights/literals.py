@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from binheft.formats.literals import Literals, find_literals
-from binheft.graph.atoms import TEXT_KINDS
+from binheft.graph.atoms import PRINTABLE, TEXT_KINDS, bytes_at
 from binheft.insights.prose import are_docs
 from binheft.ledger.analysis import Analysis
 from binheft.ledger.layers import Attribution
-from binheft.model.arrays import Bools, Bytes, Ints, among, containing, distinct, gather, ints
+from binheft.model.arrays import Bools, Ints, among, containing, distinct, ints
 from binheft.model.image import Image, Kind, Ranges
 from binheft.model.ledger import Labels
 from binheft.model.names import Names
@@ -27,7 +27,7 @@ def string_table(analysis: Analysis, with_fields: bool = True) -> StringTable:
     image, literals = analysis.image, literals_of(analysis, with_fields)
     text = texts_of(image, literals)
     section = Labels(image.sections.index_of(literals.position), image.sections.label)
-    owner = analysis.ledger.labels["symbol"].take(analysis.attribution.at(literals.position))
+    owner = analysis.symbol_labels.take(analysis.attribution.at(literals.position))
     doc = _doc_flags(analysis, text, literals)
     return StringTable(text, literals.position, literals.size, section, owner, doc)
 
@@ -39,8 +39,7 @@ def literals_of(analysis: Analysis, with_fields: bool = True) -> Literals:
     named &= ranges.kind != Kind.VTABLE
     if not with_fields:
         large = np.flatnonzero(named & (ranges.size > _LARGE_TABLE))
-        opening = image.numbers_at(ranges.position[large], "u8").view(np.uint8).reshape(-1, _WORD)
-        named[large] = _is_text(opening).all(axis=1)
+        named[large] = PRINTABLE[bytes_at(image, ranges.position[large], _WORD)].all(axis=1)
     parts = (
         _of_the_ledger(image, ranges),
         find_literals(image, Ranges(ranges.position[named], ranges.size[named])),
@@ -75,19 +74,11 @@ def _in_pieces(image: Image, ranges: Attribution) -> Literals:
     """On x86, GCC copies a short text from 16-byte constants, and has its end in the code."""
     constant = (ranges.kind == Kind.CONSTANT) & (ranges.size == _PIECE)
     rows = np.flatnonzero(constant & (image.architecture == Architecture.X86_64))
-    rows = rows[image.sections.offset_of(ranges.position[rows] + _PIECE - 1) >= 0]
-    offset = image.sections.offset_of(ranges.position[rows])
-    text = gather(image.data, offset, f"V{_PIECE}").view(np.uint8).reshape(-1, _PIECE)
-    rows = rows[_is_text(text).all(axis=1)]
+    rows = rows[PRINTABLE[bytes_at(image, ranges.position[rows], _PIECE)].all(axis=1)]
     continues = (np.diff(rows) == 1) & (np.diff(ranges.root[rows]) == 0)
     first = np.flatnonzero(np.append(True, ~continues)[: len(rows)])
     size = np.diff(np.append(first, len(rows))) * _PIECE
     return Literals(ints(ranges.position[rows[first]]), size, 0 * size).take(size > _PIECE)
-
-
-def _is_text(characters: Bytes) -> Bools:
-    text: Bools = (characters >= ord(" ")) & (characters <= ord("~")) | (characters == ord("\n"))
-    return text
 
 
 def texts_of(image: Image, literals: Literals) -> Names:

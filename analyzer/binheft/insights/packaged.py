@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from binheft.insights.findings import Advice, finding_of
 from binheft.ledger.download import deflated_files
 from binheft.ledger.packages import Package
 from binheft.model.delivery import Entry
@@ -18,13 +19,10 @@ def package_findings(package: Package) -> list[Finding]:
         if entry.unpacked >= _SMALLEST:
             alike[entry.unpacked, entry.checksum].append(entry)
     groups = [entries for entries in alike.values() if len(entries) > 1]
-    if not groups:
-        return []
     items = [
         Item(first.path, first.unpacked * len(copies), _also(copies), 1 + len(copies))
         for first, *copies in groups
     ]
-    size = sum(item.bytes for item in items)
     fix = (
         "Ship each once. A wheel or zip made from a tree stores every link as a copy: of "
         "libfoo.so, libfoo.so.1 and libfoo.so.1.2, keep only the one that the SONAME names."
@@ -33,19 +31,8 @@ def package_findings(package: Package) -> list[Finding]:
     # In one compressed stream, a copy may cost next to nothing.
     if not any(entry.estimated for entry in extra):
         fix += f" The copies are {format_size(sum(own.compressed for own in extra))} to download."
-    return [
-        Finding(
-            "duplicate-files",
-            "Files that are in the package more than once",
-            bytes=size,
-            file=size,
-            vm=0,
-            exact=True,
-            fix=fix,
-            items=tuple(sorted(items, key=lambda item: -item.bytes)),
-            left_out=LeftOut.TOOLCHAIN,
-        )
-    ]
+    title, advice = "Files that are in the package more than once", Advice(fix, LeftOut.TOOLCHAIN)
+    return finding_of("duplicate-files", title, advice, items, {}, exact=True, vm=0)
 
 
 def _candidates(package: Package) -> tuple[Entry, ...]:

@@ -13,23 +13,20 @@ from binheft.model.sections import Class
 
 def unwind_tables(survey: Survey) -> list[Finding]:
     program, atoms, toolchain = survey.program, survey.program.atoms, survey.program.toolchain
-    sections, entries = program.image.sections, survey.entries
     # The ABIs of Windows and macOS require them.
     if not program.image.linked or toolchain.format != Format.ELF:
         return []
-    handlers = np.flatnonzero((atoms.classes == Class.UNWIND) & ~survey.leaving)
-    records = sections.of_class(Class.UNWIND)[entries.section] & ~survey.leaving[entries.atom]
-    section = np.append(entries.section[records], atoms.section[handlers])
-    size = np.append(entries.size[records], atoms.room[handlers])
+    handlers = (atoms.classes == Class.UNWIND) & ~survey.leaving
+    size = survey.entries_of(~survey.leaving, Kind.UNWIND) + survey.room_of(handlers)
     title, advice = "Unwind tables", pulling(NO_UNWIND_TABLES, toolchain, LeftOut.BEHAVIOUR)
-    if len(handlers) and advice:
+    if handlers.any() and advice:
         # The compiler writes them for all that an exception could pass through, come what may.
         lever = PANIC_ABORT if toolchain.compiler == Compiler.RUSTC else NO_EXCEPTIONS
         title = "Unwind and exception tables"
         advice = pulling(
             lever, toolchain, LeftOut.PART, f"{{}} Then {advice.fix[0].lower()}{advice.fix[1:]}"
         )
-    return survey.of_sections("unwind-tables", title, advice, section, size)
+    return survey.of_sections("unwind-tables", title, advice, size)
 
 
 def type_information(survey: Survey) -> list[Finding]:

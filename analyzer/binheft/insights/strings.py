@@ -3,70 +3,71 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from binheft.formats.binary import reading
-from binheft.graph.program import LinkOptions
+from binheft.graph.program import LinkOptions, Program
 from binheft.graph.reading import one_analysis, package_among, program_of
 from binheft.insights.items import notes_by_binary, notes_of, units_of
 from binheft.insights.literals import string_table
 from binheft.insights.sources import locate
-from binheft.insights.survivors import Causes
-from binheft.ledger.analysis import Analysis
+from binheft.insights.survivors import causes_of
 from binheft.ledger.packages import opened_package
 from binheft.ledger.pairing import pair_paths
 from binheft.model.arrays import Ints, ints
-from binheft.model.names import to_text
 from binheft.model.size import Companions
-from binheft.model.strings import Status, StringRow, StringsResult, StringTable
+from binheft.model.strings import Status, StringRow, StringsResult
 
 _NO_COMPANIONS = Companions()
 _STATUS_ORDER = (None, "survived", "added", "removed")
 
 
-@dataclass(frozen=True)
-class _Listing:
-    rows: list[StringRow] = field(default_factory=list)
-    texts: list[bytes] = field(default_factory=list)
-    units: list[str] = field(default_factory=list)
-    """The bytes and the compile unit of each row, by which to find it in the sources."""
-    notes: Sequence[str] = ()
-
-    def __add__(self, other: _Listing) -> _Listing:
-        return _Listing(self.rows + other.rows, self.texts + other.texts, self.units + other.units)
+class _Entry(NamedTuple):
+    row: StringRow
+    text: bytes
+    unit: str
+    """By this and the text it is found in the sources."""
 
 
 class _Build:
-    def __init__(self, path: Path, companions: Companions, with_origins: bool) -> None:
-        self.analysis: Analysis = one_analysis(path, companions, with_origins)
+    def __init__(self, name: str, path: Path, companions: Companions, with_origins: bool) -> None:
+        """`name` is the one that it has in a package."""
+        self.name, self.analysis = name, one_analysis(path, companions, with_origins)
         with reading(path):
-            self.table: StringTable = string_table(self.analysis)
+            self.table = string_table(self.analysis)
         self.rows = ints(np.argsort(-self.table.size, kind="stable"))
         self.notes = notes_of(self.analysis, "most owners have no name")
 
-    def only(self, rows: Ints, docs: bool) -> Ints:
-        return rows[self.table.doc[rows]] if docs else rows
+    @cached_property
+    def _program(self) -> Program:
+        return program_of(self.analysis, LinkOptions())
 
-    def listed(self, docs: bool, status: Status | None) -> _Listing:
-        return replace(self.described(self.only(self.rows, docs), status), notes=self.notes)
-
-    def described(self, rows: Ints, status: Status | None) -> _Listing:
-        table, ranges = self.table, self.analysis.attribution.at(self.table.position[rows])
-        texts = table.text.take(rows).tolist()
+    def listed(self, rows: Ints, docs: bool, status: Status | None) -> list[_Entry]:
+        table = self.table
+        rows = rows[table.doc[rows]] if docs else rows
+        ranges, texts = self.analysis.attribution.at(table.position[rows]), table.text.take(rows)
+        causes = [("", "")] * len(rows)
+        if status in ("survived", "added") and len(rows):
+            causes = causes_of(self._program, self._program.atoms.at(table.position[rows]))
         columns = (
-            map(to_text, texts),
+            texts.texts(),
             table.size[rows].tolist(),
             table.section.names.take(table.section.codes[rows]).texts(),
             self.analysis.names(ranges),
             table.doc[rows].tolist(),
         )
-        described = [StringRow(*cells, status=status) for cells in zip(*columns, strict=True)]
-        return _Listing(described, texts, units_of(self.analysis, ranges))
+        listed = (
+            StringRow(text, size, section, owner, doc, status, cause, fix * doc, binary=self.name)
+            for text, size, section, owner, doc, (cause, fix) in zip(*columns, causes, strict=True)
+        )
+        return list(map(_Entry, listed, texts.tolist(), units_of(self.analysis, ranges)))
 
 
 def list_strings(
@@ -76,12 +77,13 @@ def list_strings(
     source: Path | None = None,
 ) -> StringsResult:
     """Of a binary, or of each in a package."""
+    entries, notes = [], {}
     with _binaries(path, companions) as files:
-        parts = {
-            name: _Build(file, companions, source is not None).listed(docs, None)
-            for name, file in files.items()
-        }
-    return _result(path.name, None, docs, parts, source)
+        for name, file in files.items():
+            build = _Build(name, file, companions, source is not None)
+            entries += build.listed(build.rows, docs, None)
+            notes[name] = build.notes
+    return _result(path.name, None, docs, entries, notes, source)
 
 
 def compare_strings(
@@ -95,19 +97,28 @@ def compare_strings(
 
     A debug file or map in `companions` belongs to the later build, whose symbols give the causes.
     """
-    plain, parts = Companions(arch=companions.arch), {}
+    plain, entries, notes = Companions(arch=companions.arch), [], {}
     with _binaries(before_path, plain) as old, _binaries(after_path, companions) as new:
         pairs = pair_paths(list(old), list(new))
         if len(old) == len(new) == 1:
             pairs = dict(zip(new, old, strict=True))
         for name, file in new.items():
-            before = _Build(old[pairs[name]], plain, source is not None) if name in pairs else None
-            parts[name] = _compared(before, _Build(file, companions, True), docs)
+            after = _Build(name, file, companions, with_origins=True)
+            notes[name] = after.notes
+            if name not in pairs:
+                entries += after.listed(after.rows, docs, "added")
+                continue
+            before = _Build(name, old[pairs[name]], plain, source is not None)
+            survived, added, removed = _paired(before, after)
+            entries += after.listed(survived, docs, "survived") + after.listed(added, docs, "added")
+            entries += before.listed(removed, docs, "removed")
         for name in [name for name in old if name not in pairs.values()]:
-            parts[name] = _Build(old[name], plain, source is not None).listed(docs, "removed")
+            before = _Build(name, old[name], plain, source is not None)
+            entries += before.listed(before.rows, docs, "removed")
+            notes[name] = before.notes
     names = [path.name for path in (before_path, after_path)]
     first, second = names if names[0] != names[1] else (str(before_path), str(after_path))
-    return _result(first, second, docs, parts, source)
+    return _result(first, second, docs, entries, notes, source)
 
 
 @contextmanager
@@ -120,31 +131,19 @@ def _binaries(path: Path, companions: Companions) -> Iterator[dict[str, Path]]:
         yield {"": path}
 
 
-def _compared(before: _Build | None, after: _Build, docs: bool) -> _Listing:
-    survived, added, removed = _paired(before, after) if before else (ints(), after.rows, ints())
-    survived, added = after.only(survived, docs), after.only(added, docs)
-    present = after.described(survived, "survived") + after.described(added, "added")
-    positions = after.table.position[np.append(survived, added)]
-    present = replace(present, rows=_with_causes(present.rows, after.analysis, positions))
-    present += before.described(before.only(removed, docs), "removed") if before else _Listing()
-    return replace(present, notes=after.notes)
-
-
 def _result(
-    name: str, after_name: str | None, docs: bool, parts: dict[str, _Listing], source: Path | None
+    name: str,
+    after_name: str | None,
+    docs: bool,
+    entries: list[_Entry],
+    by_binary: dict[str, list[str]],
+    source: Path | None,
 ) -> StringsResult:
-    rows = [
-        replace(row, binary=binary) if binary else row
-        for binary, part in parts.items()
-        for row in part.rows
-    ]
-    notes = (
-        parts[""].notes if "" in parts else notes_by_binary({n: p.notes for n, p in parts.items()})
-    )
+    rows = [entry.row for entry in entries]
+    notes = by_binary[""] if "" in by_binary else notes_by_binary(by_binary)
     if source is not None:
-        texts = [text for part in parts.values() for text in part.texts]
-        places, remarks = locate(texts, [u for part in parts.values() for u in part.units], source)
-        notes = [*notes, *remarks]
+        places, remarks = locate([e.text for e in entries], [e.unit for e in entries], source)
+        notes += remarks
         rows = [
             replace(row, file=place.file, line=place.line) if place else row
             for row, place in zip(rows, places, strict=True)
@@ -168,15 +167,3 @@ def _paired(before: _Build, after: _Build) -> tuple[Ints, Ints, Ints]:
             after.table.doc[row] |= before.table.doc[partner]
     known = known[after.rows]
     return after.rows[known], after.rows[~known], before.rows[left[before.rows]]
-
-
-def _with_causes(rows: list[StringRow], analysis: Analysis, positions: Ints) -> list[StringRow]:
-    if not rows:
-        return rows
-    program = program_of(analysis, LinkOptions())
-    atoms = program.atoms.at(positions)
-    causes, explained = Causes(program, atoms), []
-    for row, atom in zip(rows, atoms.tolist(), strict=True):
-        cause, fix = causes.of(atom) if atom >= 0 else ("", "")
-        explained.append(replace(row, cause=cause, fix=fix if row.doc else ""))
-    return explained

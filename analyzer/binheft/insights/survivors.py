@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -29,12 +29,20 @@ _INITIALIZER_PARTS = (
 _BY_MACRO = "inside the macro or #if that removes doc strings"
 
 
-class Causes:
+def causes_of(program: Program, atoms: Ints) -> list[tuple[str, str]]:
+    """The cause of each, and the fix."""
+    if not program.complete:
+        return [(f"unknown: {program.unreadable}", "")] * len(atoms)
+    causes = _Causes(program, atoms)
+    return [causes.of(atom) if atom >= 0 else ("", "") for atom in atoms.tolist()]
+
+
+class _Causes:
     def __init__(self, program: Program, atoms: Ints) -> None:
         """`atoms` are those that will be asked about, so that their users are named in bulk."""
         self._program = program
-        self._by_user: dict[int, tuple[str, str]] = {}
-        live = distinct(atoms[np.append(program.live & program.complete, False)[atoms]])
+        self._used_by_once = cache(self._used_by)
+        live = distinct(atoms[np.append(program.live, False)[atoms]])
         self._users = {atom: self._walk_back(atom) for atom in live.tolist()}
         named = distinct(ints(list(self._users.values())).ravel())
         self._names = dict(zip(named.tolist(), names_of(program, named), strict=True))
@@ -50,31 +58,19 @@ class Causes:
         return self._names.get(atom) or names_of(self._program, ints([atom]))[0]
 
     def of(self, atom: int) -> tuple[str, str]:
-        """The cause, and the fix."""
         program = self._program
-        if not program.complete:
-            return f"unknown: {program.unreadable}", ""
         if not program.live[atom]:
             return self._unreferenced(atom)
         holder, user = self._users[atom]
         if program.atoms.is_code[user]:
-            cause, fix = self._by_user.get(user) or self._by_user.setdefault(
-                user, self._used_by(user)
-            )
-            through = (
-                f", through {self._name(holder)}"
-                if holder != atom and program.atoms.named[holder]
-                else ""
-            )
-            return cause + through, fix
+            cause, fix = self._used_by_once(user)
+            if holder != atom and program.atoms.named[holder]:
+                cause += f", through {self._name(holder)}"
+            return cause, fix
         name = self._name(user)
         if program.root[user] == Root.EXPORT:
-            cause = (
-                f"exported as {name}"
-                if user == atom
-                else f"pointed to by {name}, which is exported"
-            )
-            return cause, f"Stop exporting it. {hiding(program, LeftOut.API).fix}"
+            how = "exported as {}" if user == atom else "pointed to by {}, which is exported"
+            return how.format(name), f"Stop exporting it. {hiding(program, LeftOut.API).fix}"
         if program.root[user] == Root.UNEXPLAINED:
             if user == atom:
                 return "no reference to it was found", "Symbols or the objects would tell more."
@@ -133,6 +129,5 @@ class Causes:
         used = distinct(np.concatenate([graph.after(atom) for atom in near.tolist()]))
         # An import is named by the relocation of its slot, or of the call itself.
         holders = np.append(near, used[program.plumbing[used]])
-        rows = program.references_from(atoms.position[holders], atoms.size[holders])[1]
-        named = distinct(np.append(program.references.symbol[rows], atoms.symbol[used]))
+        named = distinct(np.append(program.references_from(holders)[1].symbol, atoms.symbol[used]))
         return program.symbols.name.take(named[named >= 0]).tolist()

@@ -11,10 +11,11 @@ from binheft.graph.program import Program
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import GNU_LINKERS, has_unread_metadata
 from binheft.insights.findings import ALREADY, WORTH_A_FINDING, Advice, Survey, pulling
+from binheft.insights.margins import PAGE, Margins, bounded, kept_on_suspicion, shifting_padding
 from binheft.levers.table import COLLECT
 from binheft.levers.toolchain import Compiler, Linker
 from binheft.model.arrays import Bools, Ints
-from binheft.model.platforms import Format
+from binheft.model.platforms import Architecture, Format
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
 from binheft.model.units import format_size
@@ -27,6 +28,8 @@ _TITLES = {
     "collected-sections": "Whole sections that nothing refers to",
     "stranded-data": "Unreferenced data that this linker keeps even so",
 }
+_MINGW_CODE, _MINGW_DATA = 8 << 10, 2 << 10
+"""More than its runtime, which comes built, has been seen to add to or take from a saving."""
 _PREBUILT = "{} A library that comes built gives up only its whole sections."
 
 
@@ -45,36 +48,52 @@ def unreferenced(survey: Survey) -> list[Finding]:
     already = pulling(COLLECT, toolchain, LeftOut.DONE, ALREADY)
     # rustc has the linker collect sections unless it is told not to.
     is_done = split or toolchain.compiler == Compiler.RUSTC
-    advice = already if is_done else pulling(COLLECT, toolchain)
+    # Mach-O objects are the same whether or not their link drops anything.
+    cannot_tell = toolchain.format == Format.MACHO and not program.image.linked
+    advice = (
+        already if is_done else pulling(COLLECT, toolchain, text=ALREADY if cannot_tell else "{}")
+    )
     data, code = _is_data(program), atoms.is_code & ~program.plumbing
     prebuilt = ~after & program.graph.reached(np.flatnonzero(of_c_library(program) & ~after))
 
-    def finding(kind: str, advice: Advice | None, size: Ints, sure: bool = True) -> list[Finding]:
+    def finding(kind: str, advice: Advice | None, size: Ints, sure: bool = False) -> list[Finding]:
         rows = np.flatnonzero(size > 0)
         exact = sure and not unsure[rows].any()
         return survey.of_atoms(
             kind, _TITLES[kind], advice, rows, size=size[rows], exact=exact, padded=True
         )
 
-    leaving = freed(program, today, after | prebuilt)
+    leaving, findings = freed(program, today, after | prebuilt), []
+    for kind, wanted in (("unreferenced-data", data), ("unreferenced-code", code)):
+        if found := finding(kind, advice, leaving * wanted, sure=True):
+            findings += bounded(found, _margins(program, after, wanted, of_code=wanted is code))
     gone = freed(program, program.taking_part, today) * (data | code)
-    stranded = freed(program, after, program.live) * atoms.is_data
+    findings += finding("collected-sections", already, gone, sure=True)
     partly = pulling(COLLECT, toolchain, LeftOut.PART, _PREBUILT)
-    findings = [
-        *finding("unreferenced-data", advice, leaving * data),
-        *finding("unreferenced-code", advice, leaving * code),
-        *finding("collected-sections", already, gone),
-        *finding(
-            "unreferenced-runtime", partly, atoms.size * (prebuilt & (data | code)), sure=False
-        ),
-        *finding("stranded-data", _for_stranded(program), stranded, sure=False),
-    ]
+    findings += finding("unreferenced-runtime", partly, atoms.size * (prebuilt & (data | code)))
+    stranded = freed(program, after, program.live) * atoms.is_data
+    findings += finding("stranded-data", _for_stranded(program), stranded)
     if program.image.linked:
         kind = "unreferenced-tables"
         findings += survey.of_tables(kind, _TITLES[kind], advice, ~after & ~prebuilt)
     survey.unclaimed &= program.live | (after & atoms.is_code)
     survey.notes += _notes(program, (leaving > 0) & (data | code))
     return findings
+
+
+def _margins(program: Program, kept: Bools, wanted: Bools, of_code: bool) -> Margins:
+    atoms, image, toolchain = program.atoms, program.image, program.toolchain
+    margins = {**shifting_padding(program, kept & wanted)}
+    margins |= kept_on_suspicion(program, kept, wanted)
+    if of_code and toolchain.linker == Linker.BFD and image.architecture == Architecture.ARM64:
+        margins["GNU ld may add or drop a page of stubs for the Cortex-A53"] = PAGE
+    if toolchain.mingw and of_code:
+        margins["mingw's own unused functions stay"] = _MINGW_CODE * image.linked
+    elif toolchain.mingw:
+        handlers = ~kept & program.taking_part & (atoms.classes == Class.UNWIND)
+        margin = _MINGW_DATA + int(atoms.size[handlers].sum())
+        margins["mingw's own data and its exception tables change too"] = margin
+    return margins
 
 
 def _is_data(program: Program) -> Bools:

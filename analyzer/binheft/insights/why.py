@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from binheft.graph.edges import Edges
 from binheft.graph.names import exact_matches, near_names, partial_matches
 from binheft.graph.passengers import with_passengers
 from binheft.graph.program import LinkOptions, Program
@@ -139,9 +140,7 @@ def _why(program: Program, matches: Ints, top: int) -> Why:
     rows = distinct(np.append(np.flatnonzero(retained), subject))
     users = graph.reverse.after(subject)
     users = users[program.taking_part[users] & ~program.plumbing[users]]
-    sure = np.array(
-        [subject in program.without_guesses.after(user) for user in users.tolist()], bool
-    )
+    sure = among(users, program.without_guesses.reverse.after(subject))
     return Why(
         program.name,
         _links(program, [subject])[0],
@@ -175,10 +174,8 @@ def _links(program: Program, path: list[int]) -> list[Link]:
     steps: list[Step | None] = [None] * len(path)
     # The surest way in which one atom keeps the next comes last, and so stands.
     for step, edges in reversed(list(program.edges.items())):
-        own = edges.take(among(edges.target, atoms))
-        for row in np.flatnonzero(
-            among(atoms[:-1] << 32 | atoms[1:], own.source << 32 | own.target)
-        ):
+        own = edges.take(among(edges.target, atoms)).pairs()
+        for row in np.flatnonzero(among(Edges(atoms[:-1], atoms[1:]).pairs(), own)):
             steps[row + 1] = step
     return [
         Link(item.name, item.bytes, section_of(program, atom), item.origin, step, item.owner)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from binheft.insights.findings import Advice, Survey
+from binheft.insights.margins import PAGE
 from binheft.model.arrays import distinct, ints
 from binheft.model.platforms import Format
 from binheft.model.savings import Finding, LeftOut
@@ -16,7 +17,6 @@ from binheft.model.units import format_size
 _SMALLEST_ZEROED = 256
 _ZERO_SHARE = 0.9
 _FEWEST_POINTERS = 16
-_PAGE = 4096
 
 
 def zero_data(survey: Survey) -> list[Finding]:
@@ -33,8 +33,7 @@ def zero_data(survey: Survey) -> list[Finding]:
         ]
     )
     # A pointer that the loader fills in may be zero in the file.
-    holder = atoms.at(program.references.source)
-    pointers = np.bincount(holder[holder >= 0], minlength=len(atoms))[rows]
+    pointers = np.bincount(program.references_from(rows)[0], minlength=len(rows))
     blank -= pointers * program.image.pointer_size
     mostly = blank >= _ZERO_SHARE * content.lengths
     advice = Advice(
@@ -61,7 +60,7 @@ def pointer_tables(survey: Survey) -> list[Finding]:
     )
     inside = source[np.append(tables, False)[holder]]
     if image.linked and len(inside):
-        dirtied = format_size(len(distinct(image.sections.address_of(inside) // _PAGE)) * _PAGE)
+        dirtied = format_size(len(distinct(image.sections.address_of(inside) // PAGE)) * PAGE)
         # Windows shares a relocated DLL's pages between processes.
         each = " in each process" * (image.format != Format.PE)
         survey.notes.append(

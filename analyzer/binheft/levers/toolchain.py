@@ -92,6 +92,10 @@ class Toolchain:
         return self.compiler in (Compiler.MSVC, Compiler.CLANG_CL)
 
     @property
+    def mingw(self) -> bool:
+        return self.format == Format.PE and not self.linker.microsoft
+
+    @property
     def other_linkers(self) -> tuple[Linker, ...]:
         """Those that `-fuse-ld` can put in its linker's place."""
         known = {

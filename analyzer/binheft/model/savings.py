@@ -51,6 +51,8 @@ class LeftOut(StrEnum):
     """It needs another linker, or another way of packaging."""
     PART = "part"
     """The figure is a cost, of which the fix takes away an unknown part."""
+    UNCERTAIN = "uncertain"
+    """A relink may differ from the figure by more than a tenth."""
     DONE = "done"
     """The link most likely drops it already."""
     NOT_FLASHED = "not-flashed"

@@ -41,6 +41,7 @@ _NEEDS: dict[LeftOut | None, str] = {
     LeftOut.API: "a smaller API",
     LeftOut.BEHAVIOUR: "a change in behaviour",
     LeftOut.TOOLCHAIN: "another linker or packaging",
+    LeftOut.UNCERTAIN: "a relink to confirm it",
 }
 _COSTS = (LeftOut.PART, LeftOut.DONE, LeftOut.NOT_FLASHED)
 

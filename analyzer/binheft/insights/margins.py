@@ -1,0 +1,76 @@
+"""How far a relink may differ from a figure, which decides whether it is exact, or counted."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from binheft.graph.program import LARGEST_ALIGNMENT, Program
+from binheft.graph.roots import Root
+from binheft.model.arrays import NOWHERE, Bools, among, containing, distinct
+from binheft.model.savings import Finding, LeftOut, Step
+from binheft.model.sections import Class
+from binheft.model.units import format_size
+
+Margins = Mapping[str, int]
+"""The bytes that a figure may be off by, for each cause."""
+
+PAGE = 4096
+_EXACT, _ESTIMATE = 0.02, 0.1
+_LONGEST_GAP = 64
+
+
+def bounded(findings: Iterable[Finding], margins: Margins) -> list[Finding]:
+    """Each is exact only if the margins are within 2% of it, and in the total only within 10%."""
+    margin, judged = sum(margins.values()), []
+    for own in findings:
+        least = own.bytes - margin
+        if own.counted and margin > _ESTIMATE * least:
+            cause = max(margins, key=margins.__getitem__)
+            fix = f"{own.fix} The figure may be off by {format_size(margin)}, as {cause}."
+            own = replace(own, left_out=LeftOut.UNCERTAIN, fix=fix)
+        judged.append(replace(own, exact=own.exact and margin <= _EXACT * least))
+    return judged
+
+
+def shifting_padding(program: Program, staying: Bools) -> Margins:
+    """What stays is laid out afresh, and each gap that depends on its place may grow or shrink.
+
+    They do so independently, so they add up as the root of their squares, and twice that is seldom
+    passed. The gap after an aligned function is the same wherever that goes.
+    """
+    atoms, sections = program.atoms, program.image.sections
+    rows = np.flatnonzero(staying)
+    offset = atoms.position[rows] - sections.start[atoms.section[rows]]
+    last_gap = min(sections.alignment[atoms.section[rows]].max(initial=0), LARGEST_ALIGNMENT)
+    rows = rows[~atoms.is_code[rows] | (offset % LARGEST_ALIGNMENT != 0)]
+    # Data of unknown size hides the gap after it.
+    gaps = program.padding(rows) + (atoms.inferred & atoms.is_data)[rows] * (last_gap // 2)
+    margin = 2 * np.linalg.norm(gaps.clip(0, _LONGEST_GAP)) + last_gap
+    return {"the padding between what stays will shift": int(margin)}
+
+
+def kept_on_suspicion(program: Program, kept: Bools, wanted: Bools) -> Margins:
+    """The `wanted` atoms that are kept, though nothing that is kept was seen to refer to them."""
+    suspected = program.root == Root.UNEXPLAINED
+    suspected[program.edges[Step.GUESS].real().target] = True
+    for step in program.edges.keys() - {Step.GUESS}:
+        source, target = program.edges[step].real()
+        suspected[target[kept[source]]] = False
+    suspected &= kept & wanted & among(program.root, (NOWHERE, Root.UNEXPLAINED))
+    margin = program.atoms.size[suspected].sum() + _swallowed(program, kept, wanted)
+    return {"some of what is taken to be in use may not be": int(margin)}
+
+
+def _swallowed(program: Program, kept: Bools, wanted: Bools) -> int:
+    """A constant whose size is not recorded seems to hold the nameless ones that follow it.
+
+    These are the parts of such constants that only what is dropped points at.
+    """
+    atoms, found = program.atoms, program.references
+    unsized = kept & wanted & atoms.named & atoms.inferred & (atoms.classes == Class.RODATA)
+    start, end = atoms.position[unsized], atoms.end[unsized]
+    found = found.take(containing(start + 1, end, found.target) >= 0)
+    part = distinct(found.target)
+    part_end = np.minimum(np.append(part[1:], end[-1:]), end[containing(start, end, part)])
+    return int((part_end - part)[~among(part, found.target[kept[atoms.at(found.source)]])].sum())
