@@ -6,6 +6,7 @@ import pytest
 
 from binheft.formats.binary import open_binary
 from binheft.ledger.analysis import read_ledger
+from binheft.ledger.explained import LONGEST_UNSIZED
 from binheft.ledger.sections import by_section
 from binheft.ledger.tables import LONGEST_GUESS
 from binheft.ledger.views import size_result
@@ -109,3 +110,42 @@ def test_data_counts_in_both_its_regions(firmware: Path) -> None:
         ("buffer", Chip(0, 7000)),
         ("font", Chip(6000, 0)),
     ]
+
+
+def _with_blob(folder: Path, command: str, after: str = "") -> Path:
+    source = f".section {'.rdata' if 'mingw' in command else '.rodata'}\nfirst: .long 1\n"
+    return compiled(folder, "a.out", f"{command} -shared -nostdlib", source + AFTER + after, ".s")
+
+
+def test_a_variable_of_no_size_has_a_bound_though_the_file_has_its_symbols(tmp_path: Path) -> None:
+    path = _with_blob(tmp_path, "gcc")
+    binheft_json("snapshot", path, "--output", saved := tmp_path / "a.binheft")
+    for file in (path, saved):
+        rows = rows_of(file, "symbol", "--only", "rodata")
+        assert {name: row["vm"] for name, row in rows.items()} == {
+            "first": LONGEST_UNSIZED,
+            "[unnamed after first]": BLOB + 4 - LONGEST_UNSIZED,
+        }
+        assert max(binheft_json("size", file)["explained"].values()) <= LONGEST_UNSIZED / BLOB
+
+
+@pytest.mark.parametrize("mark", [".globl first_end\nfirst_end:\n", "firstSize: .long 0\n"])
+def test_an_embedded_file_reaches_the_mark_of_its_end(tmp_path: Path, mark: str) -> None:
+    path = _with_blob(tmp_path, "gcc", mark)
+    assert rows_of(path, "symbol", "--only", "rodata")["first"]["vm"] == BLOB + 4
+    assert min(binheft_json("size", path)["explained"].values()) == 1
+
+
+def test_where_no_symbol_has_a_size_a_long_one_keeps_its_row_but_not_its_share(
+    tmp_path: Path,
+) -> None:
+    path = _with_blob(tmp_path, "x86_64-w64-mingw32-gcc")
+    assert rows_of(path, "symbol", "--only", "rodata")["first"]["vm"] >= BLOB
+    assert max(binheft_json("size", path)["explained"].values()) < 0.3
+
+
+def test_a_section_named_like_a_row_of_ours_is_the_files_own(tmp_path: Path) -> None:
+    source = '.section "[common]", "a"\n.fill 100\n.comm shared, 40\n'
+    path = compiled(tmp_path, "a.o", "gcc -c", source, ".s")
+    rows = rows_of(path, "symbol")
+    assert (rows["[unnamed in [common]]"]["vm"], rows["shared"]["vm"]) == (100, 40)

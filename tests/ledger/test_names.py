@@ -194,3 +194,27 @@ def test_many_references_that_stay_short_are_demangled(tmp_path: Path) -> None:
     )
     path = compiled(tmp_path, "a.o", "g++ -c", source, ".cpp")
     assert run("llvm-nm", "-jC", path).strip() in rows_of(path, "symbol")
+
+
+def _nested(opening: str, closing: str) -> str:
+    return f"_Z1fIJ{'i' * 900}EEv{opening * 5}i{closing * 5}"
+
+
+MULTIPLYING = {
+    "the first parts": f"_Z1f2500{'a' * 2500}PFv{'S_' * 1200}EPFv{'S0_' * 1000}E",
+    "leading zeros": "_Z1f1a1b" + "".join(f"Fv{f'S0{n}_' * 40}E" for n in range(9)),
+    "packs": _nested("Dp1PIT_", "E"),
+    "packs, closed late": _nested("Dp1PI", "T_E"),
+    "msvc parameters": "?f@@YAXPEAH" + "".join(f"P6AX{str(n) * 60}@Z" for n in range(8)) + "@Z",
+    "swift repeats": "$s1m1PVyACyACySiGA2000DGA2000EGMa",
+}
+
+
+@pytest.mark.parametrize("name", MULTIPLYING.values(), ids=MULTIPLYING)
+def test_a_name_that_multiplies_without_doubling_is_bounded(tmp_path: Path, name: str) -> None:
+    def limit() -> None:
+        resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
+
+    path = compiled(tmp_path, "a.o", "gcc -c", f'.globl "{name}"\n"{name}": .byte 0\n', ".s")
+    rows = binheft_json("size", path, "--by", "symbol", preexec_fn=limit)["rows"]
+    assert name in [row["name"] for row in rows]

@@ -161,13 +161,18 @@ def _scan(image: Image, into: tuple[Class, ...], find: Finder) -> References:
         return References()
     low = int(sections.address[wanted].min())
     high = int((sections.address + sections.vm_size)[wanted].max())
+    is_wanted = among(np.arange(len(Class) + 1), into)
+
+    def placed(window: Window) -> Iterator[Hits]:
+        """With positions for addresses, window by window: most hits of a scan are false."""
+        offset, address = Hits.concat(*map(Hits._make, find(window)))
+        source = window.position + offset
+        target = without_thumb_bit(image, sections.at_address_from(source, address))
+        real = is_wanted[image.class_at(target)] & (image.islands.at(source) < 0)
+        yield Hits(offset, target).take(real)
+
     rows = np.flatnonzero(_holding(image, (Class.CODE,))).tolist()
-    source, address = _search(image, rows, find, low, high)
-    target = without_thumb_bit(image, sections.at_address_from(source, address))
-    real = among(np.arange(len(Class) + 1), into)[image.class_at(target)]
-    real &= image.islands.at(source) < 0
-    kept = np.flatnonzero(real)
-    return References.between(source[kept], target[kept])
+    return References.between(*_search(image, rows, placed, low, high))
 
 
 def _search(image: Image, rows: list[int], find: Finder, *bounds: int) -> tuple[Ints, Ints]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from binheft.model.arrays import Bools, Ints, run_starts, sum_by
+from binheft.model.arrays import Bools, Ints, ints, run_starts, sum_by
 from binheft.model.frozen import frozen
 from binheft.model.image import Kind
 from binheft.model.ledger import Ledger
@@ -49,7 +49,7 @@ class Sums:
 
     def by(self, codes: Ints, count: int) -> Sums:
         """`codes` is for the rows of each ledger in turn."""
-        return self._by_row(codes, lambda own, column: sum_by(own, column, count))
+        return self._by_row(ints(codes), lambda own, column: sum_by(own, column, count))
 
     def occupied(self) -> Bools:
         """Whether each row of each ledger in turn has any bytes."""

@@ -46,6 +46,25 @@ def joined(parts: Sequence[Ints]) -> Ints:
     return np.concatenate(parts) if parts else ints()
 
 
+class _Roomy(np.ndarray[Any, Any]):
+    """Bytes with room after them, which takes no memory until it is used."""
+
+    used = 0
+
+
+def appended(parts: Sequence[Bytes]) -> Bytes:
+    """The parts end to end. A table of names grows several times, so it is seldom copied."""
+    room, size = parts[0].base, sum(map(len, parts))
+    if isinstance(room, _Roomy) and room.used == len(parts[0]) and size <= len(room):
+        parts = parts[1:]
+    else:
+        room = _Roomy(size + size // 2, np.uint8)
+    whole: Bytes = np.ndarray(size, np.uint8, room)
+    start, room.used = room.used, size
+    np.concatenate(parts, out=whole[start:])
+    return whole
+
+
 def offsets_of(sizes: Ints) -> Ints:
     """Where each item starts when they are laid end to end."""
     return np.cumsum(sizes) - sizes

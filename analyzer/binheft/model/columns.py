@@ -16,9 +16,8 @@ class Columns:
     """Each field of a subclass is an array or Names, and all have one length."""
 
     @classmethod
-    def concat(cls, parts: Sequence[Self] | Self, *more: Self) -> Self:
+    def concat(cls, parts: Sequence[Self]) -> Self:
         """The rows of each in turn. Where only one has any, it is not copied."""
-        parts = parts if isinstance(parts, Sequence) else [parts, *more]
         parts = [part for part in parts if len(part._columns()[0])] or parts[:1]
         if not parts:
             return cls(

@@ -14,6 +14,7 @@ from binheft.model.arrays import (
     Bytes,
     Hashes,
     Ints,
+    appended,
     at_each_byte,
     batches,
     factorize,
@@ -107,7 +108,7 @@ class Names:
         sizes = ints([len(blob) for blob in blobs.values()])
         base = dict(zip(blobs, offsets_of(sizes).tolist(), strict=True))
         return Names(
-            np.concatenate(list(blobs.values())) if len(blobs) > 1 else parts[0].blob,
+            appended(list(blobs.values())) if len(blobs) > 1 else parts[0].blob,
             joined([part.starts + base[id(part.blob)] for part in parts]),
             joined([part.lengths for part in parts]),
         )
@@ -251,6 +252,8 @@ class Names:
         """The eight bytes at each offset, as if zeros followed the blob."""
         blob = self.blob if len(self.blob) >= 8 else np.append(self.blob, np.zeros(8, np.uint8))
         last = len(blob) - 8
+        if offsets.max(initial=0) <= last:
+            return gather(blob, offsets, "<u8")
         words: Hashes = gather(blob, np.minimum(offsets, last), "<u8")
         late = np.flatnonzero(offsets > last)
         words[late] >>= ((offsets[late] - last) * 8).astype(np.uint64)

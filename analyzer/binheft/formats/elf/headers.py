@@ -17,6 +17,7 @@ from binheft.model.arrays import (
     Bytes,
     Ints,
     among,
+    appended,
     distinct,
     gather,
     has_bits,
@@ -298,9 +299,7 @@ def strings_in(data: Bytes, offset: Ints, size: Ints, table: Ints, start: Ints) 
     base = np.zeros(len(size) + 1, np.int64)
     base[used] = offsets_of(ints([len(piece) + 1 for piece in pieces[::2]]))
     valid = start < np.append(size, 0)[table]
-    return Names.terminated(
-        np.concatenate([*pieces, end]), np.where(valid, base[table] + start, -1)
-    )
+    return Names.terminated(appended([*pieces, end]), np.where(valid, base[table] + start, -1))
 
 
 def _section_layout(flavour: Flavour) -> np.dtype[np.void]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from binheft.files import release
 from binheft.formats.elf.headers import SHF_EXECINSTR, Flavour, Machine, SectionHeaders, Type
 from binheft.formats.elf.symbols import Entries, SymbolType, anchors, entry_layout, read_entries
 from binheft.model.arrays import Bools, Bytes, Ints, filled, gather, pick
@@ -14,6 +15,7 @@ from binheft.model.sections import Sections
 
 # Assemblers for these machines put a mapping symbol wherever code or data begins.
 _MAPPED = (Machine.ARM, Machine.ARM64, Machine.RISCV)
+_LOOKED_AT_ONCE = 1 << 19
 _MAPPING_NAMES = {b"$a": Mode.ARM, b"$x": Mode.ARM, b"$t": Mode.THUMB, b"$d": Mode.DATA}
 
 
@@ -43,9 +45,11 @@ def may_mark_data_in_code(data: Bytes, flavour: Flavour, headers: SectionHeaders
     for row in headers.of_type(Type.SYMTAB, Type.DYNSYM):
         size = headers.size[row] - headers.size[row] % layout.itemsize
         table = data[headers.offset[row] :][:size].view(layout)
-        variables = table["shndx"][table["info"] & 0xF == SymbolType.OBJECT]
-        if is_code.take(variables, mode="clip").any():
-            return True
+        for part in np.array_split(table, 1 + size // _LOOKED_AT_ONCE):
+            variables = part["shndx"][part["info"] & 0xF == int(SymbolType.OBJECT)]
+            release(data)
+            if is_code.take(variables, mode="clip").any():
+                return True
     return False
 
 

@@ -12,6 +12,7 @@ from binheft.model.arrays import (
     Ints,
     Records,
     among,
+    filled,
     ints,
     joined,
     pick,
@@ -179,9 +180,9 @@ class _Registers:
     def offset_from(self, known: Hits, offset: Ints, distance: Ints) -> Hits:
         """Of the instructions at `offset`, those whose base register holds a known address."""
         words = self._window.words
-        held = np.full(len(words), NOWHERE, np.int64)
-        held[known.offset // 4] = known.address
         base = bits(ints(words[offset // 4]), 5, 5)
         rows = np.flatnonzero(among(np.arange(32), words[known.offset // 4] & 31)[base])
-        origin = pick(held, pick(self._writers, self._writes.last_before(offset[rows], base[rows])))
+        held = filled(len(words), NOWHERE)
+        held[known.offset // 4] = known.address
+        origin = pick(held[self._writers], self._writes.last_before(offset[rows], base[rows]))
         return Hits(offset[rows], origin + distance[rows]).take(origin != NOWHERE)

@@ -19,17 +19,17 @@ from binheft.model.arrays import (
     Bytes,
     Ints,
     Records,
+    filled,
     indexes,
     ints,
     joined,
-    pick,
-    sorted_with_order,
 )
 from binheft.model.frozen import frozen
 from binheft.model.image import Image, References
 
 BEFORE, AFTER = 1 << 12, 16
 """Bytes of context round a window: an address may be begun long before it is finished."""
+_OFFSET_BITS = 24
 
 
 class Hits(NamedTuple):
@@ -170,16 +170,23 @@ def instruction_starts(looks_long: Bools) -> Bools:
 
 
 class Writes:
-    """The instructions that put something in a register."""
+    """The instructions of a window that put something in a register."""
 
     def __init__(self, offset: Ints, register: Ints) -> None:
-        self._keys, self._order = sorted_with_order(ints(register) << 32 | offset)
+        self._keys = np.sort(np.append(np.int32(NOWHERE), _keys(offset, register)))
+        self._row = np.empty(offset.max(initial=0) + 1, np.int32)
+        self._row[offset] = np.arange(len(offset))
 
     def last_before(self, offset: Ints, register: Ints) -> Ints:
         """The row of the write that each of these instructions reads, or NOWHERE."""
         # In order, the search stays in the processor's cache.
-        wanted, order = sorted_with_order(register << 32 | offset)
-        rank, rows = np.searchsorted(self._keys, wanted) - 1, np.empty_like(order)
-        is_same = pick(self._keys, rank) >> 32 == wanted >> 32
-        rows[order] = np.where(is_same, pick(self._order, rank), NOWHERE)
+        order = np.argsort(register.astype(np.uint8), kind="stable")
+        wanted, rows = _keys(offset, register)[order], filled(len(offset), NOWHERE)
+        found = self._keys[np.searchsorted(self._keys, wanted) - 1]
+        same = np.flatnonzero(found >> _OFFSET_BITS == wanted >> _OFFSET_BITS)
+        rows[order[same]] = self._row[found[same] & (1 << _OFFSET_BITS) - 1]
         return rows
+
+
+def _keys(offset: Ints, register: Ints) -> Ints:
+    return (register << _OFFSET_BITS | offset).astype(np.int32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from array import array
 from functools import partial
 from typing import NamedTuple
 
@@ -66,16 +67,18 @@ def read_chains(data: Bytes, commands: Commands, base: int) -> Fixups | None:
     return Fixups(source, target, imported, Names.terminated(table[strings:], names))
 
 
-def _walk(content: Bytes, at: Ints, end: Ints, pointer_format: int) -> Ints:
-    """Follows the chains of all pages in step."""
-    mask, stride = (0xFFF, 4) if pointer_format in (_PLAIN, _PLAIN_OFFSET) else (0x7FF, 8)
-    end = np.minimum(end, len(content) - 7)
-    visited = []
-    while len(at := at[(going := at < end)]):
-        visited.append(at)
-        step = (gather(content, at, "<i8") >> 51 & mask) * stride
-        at, end = at + step, np.where(step, end[going], 0)
-    return np.sort(joined(visited))
+def _walk(content: Bytes, firsts: Ints, ends: Ints, pointer_format: int) -> Ints:
+    """Follows the chain of each page, in steps of four bytes."""
+    mask, stride = (0xFFF, 1) if pointer_format in (_PLAIN, _PLAIN_OFFSET) else (0x7FF, 2)
+    upper_halves = content[: len(content) // 4 * 4].view("<u4")[1:]
+    steps, visited = ((upper_halves >> 19 & mask) * stride).data, array("q")
+    for at, end in zip(
+        (firsts // 4).tolist(), (ends // 4).clip(0, len(steps)).tolist(), strict=True
+    ):
+        while at < end:
+            visited.append(at)
+            at += steps[at] or end
+    return 4 * np.frombuffer(visited, np.int64)
 
 
 def _decode(word: Ints, pointer_format: int, base: int) -> tuple[Ints, Ints]:
