@@ -288,8 +288,31 @@ SUBJECTS: dict[str, Sources | Archives] = {
         }""",
         ".cpp",
     ),
+    "utf8proc": Sources(
+        Debian("utf8proc"),
+        ("utf8proc.c",),
+        ("-I.", "-DUTF8PROC_STATIC"),
+        """#include "utf8proc.h"
+        API int first(const unsigned char *text) {
+          utf8proc_int32_t point;
+          utf8proc_iterate(text, -1, &point);
+          return utf8proc_category(point);
+        }""",
+    ),
+    "pugixml": Sources(
+        Debian("pugixml"),
+        ("src/pugixml.cpp",),
+        ("-Isrc",),
+        """#include "pugixml.hpp"
+        API size_t matches(const char *text, const char *query) {
+          pugi::xml_document document;
+          document.load_string(text);
+          return document.select_nodes(query).size();
+        }""",
+        ".cpp",
+    ),
 }
-HELD_OUT = ("lz4", "libconfig", "fmt")
+HELD_OUT = ("lz4", "libconfig", "utf8proc", "pugixml")
 """No rule was chosen by looking at these."""
 
 

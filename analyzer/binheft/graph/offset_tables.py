@@ -8,7 +8,7 @@ from binheft.graph.atoms import Atoms
 from binheft.graph.edges import Edges, between
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, spread, sum_by
 from binheft.model.image import Image, References
-from binheft.model.platforms import Format
+from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import Symbols
 
@@ -40,7 +40,9 @@ def relative_tables(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     target = atoms.at(place)
     possible = _possible(atoms, table, place, target, may_be_zero=True)
     # Plain numbers land in a neighbour too, but seldom all, and seldom most on a first byte.
-    telling = (place == atoms.position[target]) | atoms.is_code[target] | atoms.is_text[target]
+    telling = (place == atoms.position[target]) | atoms.is_text[target]
+    # AArch64's jump tables count from their function, so there no entry leads into one.
+    telling |= atoms.is_code[target] & (image.architecture != Architecture.ARM64)
     votes = np.where(target == table, 0, np.where(telling, 1, -1))
     real = (sum_by(table, votes, len(atoms))[table] > 0) & ~among(table, table[~possible])
     real |= image.linked & atoms.is_text[target]

@@ -11,7 +11,7 @@ from binheft.insights.findings import ALREADY, Advice, Survey, pulling
 from binheft.insights.margins import bounded, shifting_padding
 from binheft.levers.table import FOLD, MERGE_CONSTANTS
 from binheft.levers.toolchain import Compiler, Linker
-from binheft.model.arrays import among
+from binheft.model.arrays import among, distinct
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag
@@ -55,12 +55,11 @@ def identical_functions(survey: Survey) -> list[Finding]:
     sizes, handling = program.atoms.size, handling_exceptions(program)
     candidates = survey.unclaimed & functions(program) & ~of_c_library(program)
     # For ELF, lld folds none that has an exception table. For PE, those whose tables are equal.
-    rows, group = copies(program, candidates & (~handling | toolchain.linker.microsoft))
-    margins = {
-        "functions with exception tables may fold too": int(sizes[rows[handling[rows]]].sum())
-    }
+    rows, group = copies(program, candidates & ~handling)
+    unread = sizes[candidates & handling & toolchain.linker.microsoft]
+    maybe = int(unread.sum() - distinct(unread).sum())
+    margins = {"functions with exception tables may fold too": maybe}
     margins |= shifting_padding(program, candidates)
-    rows, group = rows[~handling[rows]], group[~handling[rows]]
     if toolchain.linker.microsoft and program.image.linked:
         # These linkers fold by default, and then leave a few whose difference does not show.
         folded = sizes[rows].sum() < _LEFT_BY_FOLDING * sizes[program.atoms.is_code].sum()
