@@ -9,6 +9,7 @@ from binheft.graph.edges import (
     Edges,
     destinations,
     neighbours,
+    plumbed,
     points_within,
     ring,
     within_functions,
@@ -72,6 +73,11 @@ def test_a_stub_means_what_its_slot_holds_and_an_import_means_itself():
         edges((0, 1), (0, 2), (1, 3), (1, 6), (2, 4), (3, 5), (4, -1)),
     )
     assert destinations(plumbing, known).tolist() == [0, 5, 2, 5, 4, 5, 6]
+    assert {pair for pair in pairs(plumbed(plumbing, known)[0]) if pair[0] == 0} == {(0, 5), (0, 2)}
+
+
+def test_a_slot_that_nothing_uses_stays_with_what_it_holds():
+    assert pairs(plumbed(marks("...xx"), edges((0, 3), (3, 1), (4, 2)))[1]) == {(2, 4)}
 
 
 def test_a_jump_table_belongs_to_the_function_that_it_leads_back_to():

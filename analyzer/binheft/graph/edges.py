@@ -103,5 +103,17 @@ def destinations(plumbing: Bools, known: Edges) -> Ints:
     return np.where(plumbing[meant], np.arange(len(plumbing)), meant)
 
 
+def plumbed(plumbing: Bools, known: Edges) -> tuple[Edges, Edges]:
+    """From the user of a stub or slot to what that stands for; and from that to one with no user.
+
+    lld leaves a slot behind when it makes code use the address itself.
+    """
+    meant = destinations(plumbing, known)
+    uses = known.take(np.append(plumbing, False)[known.target]).distinct()
+    idle = np.flatnonzero(plumbing & ~plumbing[meant])
+    idle = idle[~among(idle, uses.target)]
+    return Edges(uses.source, meant[uses.target]), Edges(meant[idle], idle)
+
+
 def between(atoms: Atoms, found: References) -> Edges:
     return Edges(atoms.at(found.source), atoms.at(found.target))

@@ -14,16 +14,7 @@ from binheft.graph.program import LinkOptions, Program, in_order
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import has_unread_metadata, toolchain_of
 from binheft.ledger.analysis import Analysis
-from binheft.model.arrays import (
-    NOWHERE,
-    Bools,
-    Ints,
-    among,
-    containing,
-    ints,
-    pick,
-    spread,
-)
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, containing, ints, pick, spread
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
@@ -47,15 +38,14 @@ def scanned(analysis: Analysis) -> tuple[Atoms, References, Edges]:
     pointed_at = np.append(found.target[edges.by_offset(found, symbols)], slots)
     atoms = atoms_of(image, analysis.attribution, pointed_at)
     # Even --emit-relocs has nothing for a call within one input section.
-    found = References.concat([found, _calls(image, symbols, atoms)])
-    found = in_order(found)
+    found = in_order(References.concat([found, _calls(image, symbols, atoms)]))
     hits = edges.between(atoms, found)
     real = ~_misread(image, atoms, found, hits)
     found, (source, target) = found.take(real), hits.take(real)
     target[_shared_tails(image, atoms, found, target)] = NOWHERE
     if image.fixed_address:
         # Any word that looks like an address was taken for one, but text holds none.
-        source[atoms.is_text[source]] = NOWHERE
+        source[np.append(atoms.is_text, False)[source]] = NOWHERE
     if image.format == Format.PE:
         # Microsoft's vtables point at their type from the word before their symbol.
         vtables = symbols.position[symbols.name.startswith(b"??_7")]
@@ -125,33 +115,20 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     # Naming takes much memory for a moment, which is best had before the graph takes its own.
     _ = analysis.names(ints()), analysis.units
     atoms, found, known = scanned(analysis)
-    marks = guesses.section_marks(image, atoms, found, known)
-    at_marks, plumbing = known.take(marks), edges.is_plumbing(image, atoms)
-    into_data = np.append(atoms.is_data, False)[known.target]
-    unnamed = found.take(edges.by_offset(found, symbols) & into_data)
-    meant = edges.destinations(plumbing, known)
-    known = known.take(~marks).distinct()
-
     tables, handlers = relative_tables(image, symbols, atoms), _handlers(image, atoms, found)
     release(image.data)
-    indirect = known.take(plumbing[known.target])
-    through_plumbing = Edges(indirect.source, meant[indirect.target])
+    into_data = np.append(atoms.is_data, False)[known.target]
+    unnamed = found.take(edges.by_offset(found, symbols) & into_data)
+    marks = guesses.section_marks(image, atoms, found, known)
+    at_marks, known = known.take(marks), known.take(~marks)
+    through_plumbing, bypassed = edges.plumbed(edges.is_plumbing(image, atoms), known)
+    known = known.distinct()
     seen = Edges.concat(known, tables, through_plumbing, image_relative(image, symbols, atoms))
-    # lld leaves a slot behind when it makes code use the address itself.
-    bypassed = np.flatnonzero(plumbing & ~plumbing[meant])
-    bypassed = bypassed[~among(bypassed, indirect.target)]
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     from_anchors = from_anchors.take(_may_share_unit(analysis, atoms, from_anchors))
     guessed = guesses.by_nearness(image, symbols, atoms, unnamed, known, unnamed.target)
-
-    kept = roots.image_roots(image, symbols, atoms)
-    initializers = roots.functions_at(atoms, roots.image_initializers(image, symbols))
+    kept = roots.image_roots(image, symbols, atoms, known)
     kept[Root.CHOSEN] = atoms.at(symbols.position[roots.chosen_symbols(symbols, options.roots)])
-    kept[Root.INITIALIZER] = initializers
-    # Tables of initialisers are walked from end to end, so nothing points at each entry.
-    listing = known.source[among(known.target, initializers)]
-    kept[Root.RETAINED] = np.append(kept[Root.RETAINED], listing[~atoms.is_code[listing]])
-    root = roots.ranked(atoms, kept, handlers)
 
     relocated, unreadable = bool(len(image.references.source)), _unreadable(image)
     basis = "the relocations that --emit-relocs kept" if relocated else "a scan of the linked code"
@@ -164,26 +141,29 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
         edges={
             Step.REFERENCE: edges.within_functions(atoms.kind == Kind.JUMP_TABLE, seen),
             Step.UNWINDING: edges.between(atoms, handlers),
-            Step.GROUP: Edges(meant[bypassed], bypassed),
+            Step.GROUP: bypassed,
             Step.GUESS: Edges.concat(guessed, at_marks, from_anchors),
         },
-        root=root,
+        root=roots.ranked(atoms, kept, handlers),
         taking_part=np.ones(len(atoms), bool),
-        initializers=initializers,
+        initializers=kept[Root.INITIALIZER],
         exact=relocated and not unreadable and not len(from_anchors.source),
         unreadable=unreadable,
         basis=f"From {basis}. Roots: exports, entry points, initialisers.",
     )
-    # Bytes that are not named, a literal or a table may be the rest of something in use.
-    whole = atoms.named | atoms.is_text
-    whole[tables.source] = whole[bypassed] = True
-    whole &= not analysis.lacks_symbols and not has_unread_metadata(image)
-    explained = whole | (root >= 0)
-    source, target = program.graph.source, program.graph.target
-    explained |= program.graph.reached(target[explained[source] & ~explained[target]])
-    root[~explained] = Root.UNEXPLAINED
+    _keep_unexplained(program, np.append(tables.source, bypassed.target))
     release(image.data)
     return program
+
+
+def _keep_unexplained(program: Program, tables: Ints) -> None:
+    """Bytes that are not named, a literal or a table may be the rest of something in use."""
+    whole, graph = program.atoms.named | program.atoms.is_text, program.graph
+    whole[tables] = True
+    whole &= not program.analysis.lacks_symbols and not has_unread_metadata(program.image)
+    explained = whole | (program.root >= 0)
+    explained |= graph.reached(graph.target[explained[graph.source] & ~explained[graph.target]])
+    program.root[~explained] = Root.UNEXPLAINED
 
 
 def _handlers(image: Image, atoms: Atoms, found: References) -> References:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from binheft.graph.atoms import Atoms
+from binheft.graph.edges import Edges
 from binheft.graph.names import exact_matches, near_names
 from binheft.graph.sections import is_ordinary
-from binheft.model.arrays import NOWHERE, Bools, Ints, distinct, ints, joined
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, distinct, ints, joined
 from binheft.model.errors import BinheftError
 from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Format
@@ -136,26 +137,26 @@ def object_roots(
     }
 
 
-def image_roots(image: Image, symbols: Symbols, atoms: Atoms) -> dict[Root, Ints]:
+def image_roots(image: Image, symbols: Symbols, atoms: Atoms, known: Edges) -> dict[Root, Ints]:
     sections = image.sections
     # Stubs, slots and exception tables are there only for their users.
     serving = sections.has(SectionFlag.STUBS | SectionFlag.SLOTS) | sections.of_class(Class.UNWIND)
     retained = sections.has(SectionFlag.RETAINED) | ~(is_ordinary(image) | serving)
     kept = retained[atoms.section] | ((atoms.kind == Kind.STRUCTURE) & ~serving[atoms.section])
     kept |= atoms.of_symbols(symbols.name.startswith(*_FOUND_BY_PLACE))
+    by_name = symbols.position[symbols.name.startswith(*_INITIALIZER_NAMES)]
+    listed = image.initializers
+    initializers = functions_at(atoms, by_name if listed is None else listed)
+    # Tables of initialisers are walked from end to end, so nothing points at each entry.
+    listing = known.source[among(known.target, initializers)]
+    kept[listing] |= ~atoms.is_code[listing]
     return {
+        Root.INITIALIZER: initializers,
         Root.ENTRY: atoms.at(image.entry_points),
         Root.EXPORT: atoms.at(symbols.position[symbols.has(SymbolFlag.EXPORTED)]),
         Root.RETAINED: np.flatnonzero(kept & (atoms.classes != Class.TLS)),
         Root.THREAD_LOCAL: np.flatnonzero(atoms.classes == Class.TLS),
     }
-
-
-def image_initializers(image: Image, symbols: Symbols) -> Ints:
-    """Their positions, by their names where the format lists none."""
-    if image.initializers is None:
-        return symbols.position[symbols.name.startswith(*_INITIALIZER_NAMES)]
-    return image.initializers
 
 
 def functions_at(atoms: Atoms, positions: Ints) -> Ints:

@@ -15,15 +15,7 @@ from binheft.insights.literals import string_table
 from binheft.insights.margins import PAGE, bounded
 from binheft.levers.lever import Lever
 from binheft.levers.toolchain import Toolchain
-from binheft.model.arrays import (
-    Bools,
-    Ints,
-    among,
-    distinct,
-    factorize,
-    ints,
-    sum_by,
-)
+from binheft.model.arrays import Bools, Ints, among, distinct, factorize, ints, sum_by
 from binheft.model.image import Kind
 from binheft.model.platforms import Format
 from binheft.model.savings import Finding, Item, LeftOut

@@ -50,9 +50,8 @@ def unreferenced(survey: Survey) -> list[Finding]:
     is_done = split or toolchain.compiler == Compiler.RUSTC
     # Mach-O objects are the same whether or not their link drops anything.
     cannot_tell = toolchain.format == Format.MACHO and not program.image.linked
-    advice = (
-        already if is_done else pulling(COLLECT, toolchain, text=ALREADY if cannot_tell else "{}")
-    )
+    text = ALREADY if cannot_tell else "{}"
+    advice = already if is_done else pulling(COLLECT, toolchain, text=text)
     data, code = _is_data(program), atoms.is_code & ~program.plumbing
     prebuilt = ~after & program.graph.reached(np.flatnonzero(of_c_library(program) & ~after))
 
