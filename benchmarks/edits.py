@@ -128,6 +128,8 @@ _PNG = ("gcc", "-include", "scripts/pnglibconf.h.prebuilt")
 _EXPAT = ("gcc", "-DXML_POOR_ENTROPY")
 _DE265 = ("g++", "-DHAVE_STDINT_H", "-DHAVE_ALLOCA_H")
 _YAML_CPP = r"(emitterutils|ostream_wrapper|stream|binary|tag|directives)\.cpp"
+_WEBP = r"(alpha|filter|syntax|iterator)_enc\.c"
+_RAW = r"(raw2image|subtract_black|ext_preprocess)\.cpp"
 _YAML = [f"-DYAML_VERSION_{part}=0" for part in ("MAJOR", "MINOR", "PATCH")]
 _YAML.append('-DYAML_VERSION_STRING="0"')
 
@@ -234,9 +236,6 @@ TUNED_ON = (
         dependency("muParser.cpp", "Parser::InitCharSets", "expat"),
         flag("-O3"),
     ], ("include",)),
-)  # fmt: skip
-
-HELD_OUT = (
     Project("Little CMS", Debian("lcms2"), "src", r"cms(io0|lut|intrp|gamma|pcs)\.c", _CLANG, [
         patch("allow-to-read-portions-of-tag.diff", "cmsio0.c", "cmsReadRawTag"),
         patch("CVE-2026-41254.patch", "cmslut.c", "CubeSize"),
@@ -274,4 +273,44 @@ HELD_OUT = (
         rename("WriteSingleQuotedString", "WriteScalarBetweenSingleQuotationMarks"),
         flag("-O0"),
     ], ("include",)),
+)  # fmt: skip
+
+HELD_OUT = (
+    Project("libwebp", Debian("libwebp"), "src/enc", _WEBP, ("gcc",), [
+        patch("EncodeAlphaInternal-clear-result-bw-on-error.patch", "alpha_enc.c",
+              "EncodeAlphaInternal"),
+        table("filter_enc.c", "VP8FilterStrengthFromDelta"),
+        helper("syntax_enc.c", "PutPaddingByte"),
+        helper("iterator_enc.c", "InitLeft"),
+        dependency("syntax_enc.c", "VP8EncWrite", "zstd"),
+        rename("VP8IteratorSaveBoundary", "VP8IteratorRememberTheEdgesOfTheBlock"),
+        flag("-O3"),
+    ], (".",)),
+    Project("Brotli", PyPI("Brotli", "1.1.0"), "c/dec", r"\w+\.c", _CLANG, [
+        table("state.c", "BrotliDecoderStateCleanup"),
+        helper("bit_reader.h", "BrotliPullByte"),
+        helper("huffman.c", "BrotliReverseBits"),
+        dependency("state.c", "BrotliDecoderStateMetablockBegin", "z"),
+        flag("-fstack-protector-all"),
+    ], ("c/include", "c/dec")),
+    Project("YAJL", Debian("yajl"), "src", r"yajl_(buf|lex|alloc)\.c", _CLANG, [
+        patch("CVE-2022-24795.patch", "yajl_buf.c", "yajl_buf_ensure_available"),
+        rename("yajl_buf_append", "yajl_buf_append_bytes_and_terminate"),
+    ], ("src",)),
+    Project("LibRaw", Debian("libraw"), "src/preprocessing", _RAW, _CLANGXX, [
+        patch("do-not-set-shrink-flag-for-3-4-component-images.patch", "raw2image.cpp",
+              "raw2image_start"),
+        template("ext_preprocess.cpp", "LibRaw::bad_pixels", "sort"),
+        template("subtract_black.cpp", "LibRaw::subtract_black_internal", "map"),
+        dependency("ext_preprocess.cpp", "LibRaw::subtract", "expat"),
+    ], (".", "src/preprocessing")),
+    Project("RE2", Debian("re2"), "re2", r"(bitstate|tostring|prefilter|set)\.cc", ("g++",), [
+        table("tostring.cc", "Regexp::ToString"),
+        helper("bitstate.cc", "BitState::ShouldVisit"),
+        helper("prefilter.cc", "ToLowerRuneLatin1"),
+        template("set.cc", "Set::Compile", "map"),
+        template("prefilter.cc", "Prefilter::FromString", "sort"),
+        rename("GrowStack", "DoubleTheSizeOfTheStackOfJobs"),
+        flag("-funroll-loops"),
+    ], (".",)),
 )  # fmt: skip

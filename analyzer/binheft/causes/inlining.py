@@ -152,7 +152,9 @@ class Inlining:
     def _calling_anew(self, uses: NewUses) -> Bools:
         """It was there before, and most of its copies now refer to what was not."""
         function_of = self._code.function_of_symbol
-        copies = self._copies_making(uses)[function_of[uses.referred] == NOWHERE]
+        # In a function that kept its size, it is other bytes that a scan took for a reference.
+        is_real = self._change.resized[uses.referrer] & (function_of[uses.referred] == NOWHERE)
+        copies = self._copies_making(uses)[is_real]
         calling = self._per_function(distinct(copies[copies != NOWHERE]))
         existed = self._per_function(self._before > 0) > 0
         existed[function_of[self._change.was & (function_of != NOWHERE)]] = True
