@@ -120,6 +120,12 @@ def test_a_table_that_the_compiler_left_nameless_passes_if_its_object_kept_names
     assert status("out", "--forbid=symbol=secret") == 0
 
 
+def test_the_runtime_of_mingw_is_not_taken_for_stripped_code():
+    source = '#include <stdio.h>\nint api(char *p, double *x) { return sscanf(p, "%lg", x); }'
+    build("x86_64-w64-mingw32-gcc -O2 -D_POSIX_SOURCE -shared a.c -o a.dll", a_c=source)
+    assert status("a.dll", "--forbid=symbol=absent") == 0
+
+
 def test_a_namespace_is_unknown_where_its_local_part_has_no_name():
     source = f"namespace lib {{ {STATIC_FUNCTION} }}"
     build("g++ -shared -fPIC a.cpp -o out; strip -x out", a_cpp=source)
