@@ -46,9 +46,8 @@ def _immediates(image: Image) -> Iterator[tuple[Ints, Bytes]]:
     rows = np.flatnonzero(sections.of_class(Class.CODE) & (sections.file_size > 0))
     counts = -(-sections.file_size[rows] // _WINDOW)
     start = spread(sections.start[rows], counts, _WINDOW)
-    size = np.minimum(
-        np.repeat((sections.start + sections.file_size)[rows], counts) - start, _WINDOW
-    )
+    end = np.repeat((sections.start + sections.file_size)[rows], counts)
+    size = np.minimum(end - start, _WINDOW)
     for own in batches(size, _WINDOW):
         padded = (size[own] + SPARE + 3) & ~3
         code = image.data.take(spread(sections.offset_of(start[own]), padded), mode="clip")
@@ -86,22 +85,19 @@ def _as_text(position: Ints, content: Bytes) -> tuple[Ints, Bytes]:
     content = content[rows]
     leads, follows = (content >= 0xC2) & (content < 0xF5), content & 0xC0 == 0x80
     fits: Bools = PRINTABLE[content] | (content == 0) | leads | follows
-    fits[:, 1:] &= np.where(
-        follows[:, 1:], content[:, :-1] >= 0x80, ~leads[:, :-1] | (content[:, 1:] == 0)
-    )
-    is_text = fits.all(axis=1)
-    return position[rows[is_text]], np.pad(
-        content[is_text], ((0, 0), (0, _WIDEST - content.shape[1]))
-    )
+    may_open = ~leads[:, :-1] | (content[:, 1:] == 0)
+    fits[:, 1:] &= np.where(follows[:, 1:], content[:, :-1] >= 0x80, may_open)
+    is_text, widening = fits.all(axis=1), (0, _WIDEST - content.shape[1])
+    return position[rows[is_text]], np.pad(content[is_text], ((0, 0), widening))
 
 
 def spelling(pattern: str, pieces: Strings) -> Iterator[list[int]]:
     """For each function whose pieces spell all that is no wildcard in the pattern, their rows."""
-    texts, owners = pieces.text.tolist(), pieces.owner.hashes()
+    texts, owners = pieces.text.tolist(), ints(pieces.owner.hashes())
     found: list[dict[int, list[int]]] = []
     for part in filter(None, re.split(r"[*?]", pattern)):
         wanted = part.encode(errors="surrogateescape")
-        chains = (_chain(wanted, texts, ints(owners), row) for row in range(len(texts)))
+        chains = (_chain(wanted, texts, owners, row) for row in range(len(texts)))
         found.append({int(owners[chain[0]]): chain for chain in chains if chain})
     for owner in found[0] if found else ():
         if all(owner in own for own in found):

@@ -71,9 +71,8 @@ class Runner:
         if unseen := measured.unseen_heap:
             if metric in _HEAP_TOTALS:
                 # Any number of blocks may have passed through it, so only a small one is let by.
-                room = (
-                    min(_LARGE_ARENA, max(_SMALL_ARENA, measured.metrics["heap_peak"].median)) - 1
-                )
+                peak = measured.metrics["heap_peak"].median
+                room = min(_LARGE_ARENA, max(_SMALL_ARENA, peak)) - 1
             if metric in (*_HEAP_LEVELS, *_HEAP_TOTALS) and unseen.size > room:
                 return f"{unseen}; budget 'peak_rss' or, if it is stripped, run it before stripping"
         return measured.lower_bounds.get(metric)
