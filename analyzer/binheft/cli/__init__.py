@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import glob
 import importlib
 import io
 import os
@@ -50,7 +49,9 @@ def build_parser(commands: Collection[str] = COMMANDS) -> argparse.ArgumentParse
     )
     parser.add_argument("--version", action="version", version=f"binheft {__version__}")
     subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    # Only help and errors list the other commands, and each parser takes time to make.
+    for name in commands if set(commands) <= set(COMMANDS) else COMMANDS:
+        summary = COMMANDS[name]
         subparser = subparsers.add_parser(
             name,
             help=summary,
@@ -122,6 +123,8 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
 
 def _expanded(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
     """The words after the command. Windows' shells leave `*.dll` to the program."""
+    import glob
+
     valued = {flag for a in parser._actions if a.nargs != 0 for flag in a.option_strings}
     expanded = []
     for previous, word in pairwise(words):

@@ -4,7 +4,7 @@ All text here is raw. Each renderer escapes it for its own format, as its last s
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from binheft.model.arrays import Bools, Ints
@@ -27,7 +27,7 @@ class Column:
     """The characters of a cell that a log or a comment shows. HTML holds, and searches, all."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Row:
     cells: Sequence[Cell]
     depth: int = 0

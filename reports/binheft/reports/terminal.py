@@ -3,9 +3,9 @@
 import textwrap
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import zip_longest
 
+from binheft.model.frozen import frozen
 from binheft.reports.document import Document, Facts, Paragraph, Row, Table
 from binheft.reports.text import (
     TEXT_UNITS,
@@ -32,7 +32,7 @@ _NARROWEST_COLUMN = 12
 _WIDEST_PADDED_COLUMN = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class Screen:
     """Where the text goes. The default is a file or a pipe."""
 
