@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from benchmarks.inlines import agreement
+from binheft.debuginfo.inlines.read import written_in_dwarf
+from binheft.formats.binary import open_binary
 from binheft.ledger.analysis import read_ledger
 from binheft.model.sections import Class
 from binheft.model.size import Companions, Needs
@@ -22,14 +24,20 @@ SOURCES = {
     "b.c": '#include "pad.h"\nint second(int x) { pad(); return x * 3; }\n',
 }
 UNITS = ("a.c", "b.c")
+TEMPLATES = """#include <algorithm>
+#include <string>
+void tidy(std::string *v, int n) {
+  std::stable_sort(v, v + n);
+  std::sort(v, v + n, [](auto &a, auto &b) { return a + "!" > b; });
+}"""
 VIEWS = Needs(("inlined", "source"))
 
 
-def check_planted(binary, **companions):
+def check_planted(binary, slack=4, **companions):
     ledger = read_ledger(binary, Companions(**companions), VIEWS)
     found = sizes(ledger, "inlined", "source", only=Class.CODE)
     # A compiler may give it the line of a neighbouring instruction too.
-    assert 0 <= found["pad", "pad.h"] - PAD * COPIES <= 4, (found, ledger.notes)
+    assert 0 <= found["pad", "pad.h"] - PAD * COPIES <= slack, (found, ledger.notes)
     assert 0 < found["second", "b.c"] < PAD
 
 
@@ -43,6 +51,8 @@ def check_planted(binary, **companions):
         "clang-19 -shared -fuse-ld=lld -ffunction-sections -Wl,--gc-sections",
         "clang-19 --target=aarch64-linux-gnu -shared -nostdlib -fuse-ld=lld",
         "clang-19 --target=thumbv7m-none-eabi -nostdlib -e first -Wl,-Ttext=0x8000000",
+        "clang-19 --target=aarch64_be-linux-gnu -shared -nostdlib -fuse-ld=lld",
+        "clang-19 --target=riscv64-linux-gnu -shared -nostdlib -fuse-ld=lld",
         "x86_64-w64-mingw32-gcc -shared",
     ],
 )
@@ -50,6 +60,16 @@ def test_linked_files(tmp_path, command):
     write_sources(tmp_path, SOURCES)
     run(*command.split(), "-g", "-O2", *UNITS, "-o", "lib.dll", cwd=tmp_path)
     check_planted(tmp_path / "lib.dll")
+
+
+def test_webassembly(tmp_path):
+    nops = "".join('"nop\\n"' for _ in range(PAD))
+    write_sources(
+        tmp_path, SOURCES | {"pad.h": f"{INLINE} void pad(void) {{ asm volatile({nops}); }}"}
+    )
+    link = ("-nostdlib", "-Wl,--no-entry,--export-all", "-o", "lib.wasm")
+    run("clang-19", "--target=wasm32", "-g", "-O2", *UNITS, *link, cwd=tmp_path)
+    check_planted(tmp_path / "lib.wasm", slack=12)
 
 
 def test_code_in_ram_below_the_flash(tmp_path):
@@ -72,12 +92,16 @@ def test_a_separate_debug_file(tmp_path):
     check_planted(tmp_path / "lib.so")
 
 
+def linked_with_pdb(folder):
+    run(*MSVC, "-O2", "-c", *UNITS, cwd=folder)
+    link = ("/dll", "/noentry", "/debug", "/export:first", "/export:second", "/out:lib.dll")
+    run("lld-link-19", *link, "a.o", "b.o", cwd=folder)
+    return folder / "lib.dll"
+
+
 def test_a_pdb(tmp_path):
     write_sources(tmp_path, SOURCES)
-    run(*MSVC, "-O2", "-c", *UNITS, cwd=tmp_path)
-    link = ("/dll", "/noentry", "/debug", "/export:first", "/export:second", "/out:lib.dll")
-    run("lld-link-19", *link, "a.o", "b.o", cwd=tmp_path)
-    check_planted(tmp_path / "lib.dll")
+    check_planted(linked_with_pdb(tmp_path))
 
 
 def test_each_slice_of_a_fat_dsym(tmp_path):
@@ -130,12 +154,31 @@ def test_what_cannot_be_read_says_why_and_goes_by_symbol(tmp_path, command, reas
     assert any(reason in note for note in result["notes"]), result["notes"]
 
 
-def test_without_symbolic_one_note_says_so(tmp_path, monkeypatch):
+def test_without_symbolic_dwarf_is_read_and_a_pdb_has_one_note(tmp_path, monkeypatch):
     write_sources(tmp_path, SOURCES)
-    run("gcc", "-shared", "-g", "-O2", *UNITS, "-o", "lib.so", cwd=tmp_path)
     monkeypatch.setitem(sys.modules, "symbolic.debuginfo", None)
-    ledger = read_ledger(tmp_path / "lib.so", Companions(), VIEWS)
+    run("gcc", "-shared", "-g", "-O2", *UNITS, "-o", "lib.so", cwd=tmp_path)
+    check_planted(tmp_path / "lib.so")
+    ledger = read_ledger(linked_with_pdb(tmp_path), Companions(), VIEWS)
     assert sum("symbolic" in note for note in ledger.notes) == 1
+
+
+def test_split_dwarf_still_has_the_lines(tmp_path):
+    write_sources(tmp_path, SOURCES)
+    run("gcc", "-shared", "-g", "-gsplit-dwarf", "-O2", *UNITS, "-o", "lib.so", cwd=tmp_path)
+    ledger = read_ledger(tmp_path / "lib.so", Companions(), VIEWS)
+    assert 0 <= sizes(ledger, "source", only=Class.CODE)["pad.h",] - PAD * COPIES <= 4
+
+
+def test_what_dwz_moved_to_another_file_is_said(tmp_path):
+    write_sources(
+        tmp_path, {"tidy.cpp": TEMPLATES, "again.cpp": TEMPLATES.replace("tidy", "again")}
+    )
+    for name in ("tidy", "again"):
+        run("g++", "-shared", "-fPIC", "-g", "-O2", f"{name}.cpp", "-o", f"{name}.so", cwd=tmp_path)
+    run("dwz", "-m", "shared.debug", "tidy.so", "again.so", cwd=tmp_path)
+    ledger = read_ledger(tmp_path / "tidy.so", Companions(), VIEWS)
+    assert sum("dwz" in note for note in ledger.notes) == 1
 
 
 def test_statics_of_one_name_stay_apart_and_survive_a_snapshot(tmp_path):
@@ -150,14 +193,66 @@ def test_statics_of_one_name_stay_apart_and_survive_a_snapshot(tmp_path):
         assert (rows["pad (a.c)"]["vm"], rows["pad (b.c)"]["vm"]) == (100, 300)
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
-def test_optimised_templates_agree_with_llvm_symbolizer(tmp_path, compiler):
-    source = """#include <algorithm>
-    #include <string>
-    void tidy(std::string *v, int n) {
-      std::stable_sort(v, v + n, [](auto &a, auto &b) { return a > b; });
+def check_agreement(binary):
+    found = agreement(binary, 2000)
+    assert found.described > 0.6 and found.functions >= 0.995 and found.files >= 0.995, found
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "g++ -O2",
+        "g++ -O0",
+        "g++ -O2 -gdwarf-2",
+        "g++ -O2 -gdwarf-4 -fdebug-types-section -fno-merge-debug-strings",
+        "g++ -O2 -gdwarf64 -gno-as-loc-support",
+        "g++ -O2 -flto",
+        "g++ -O2 -fuse-ld=gold -ffunction-sections -Wl,--icf=all,--gc-sections",
+        "clang++-19 -O2",
+        "clang++-19 -O2 -gdwarf-4 -fuse-ld=lld -ffunction-sections -Wl,--gc-sections",
+        "clang++-19 -O2 -fuse-ld=lld -flto",
+    ],
+)
+def test_templates_agree_with_llvm_symbolizer(tmp_path, command):
+    """Both units have the same instances, and the linker drops one's."""
+    write_sources(
+        tmp_path, {"tidy.cpp": TEMPLATES, "again.cpp": TEMPLATES.replace("tidy", "again")}
+    )
+    compiler, *flags = command.split()
+    sources = ("tidy.cpp", "again.cpp")
+    run(compiler, "-shared", "-fPIC", "-g", *flags, *sources, "-o", "lib.so", cwd=tmp_path)
+    check_agreement(tmp_path / "lib.so")
+    if command == "g++ -O2":
+        run("dwz", "lib.so", cwd=tmp_path)
+        check_agreement(tmp_path / "lib.so")
+
+
+def test_code_within_namespaces_and_classes_is_not_leapt_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("binheft.debuginfo.dwarf.tree._BYTES_WORTH_A_STEP", 1)
+    source = """namespace n {
+      auto triple = [](int x) { return x * 3; };
+      struct S {
+        int m = [] { return 4; }();
+        int f(int z) { struct L { int g(int a) { return a * 7; } }; return L{}.g(z); }
+      };
+      namespace { int hidden(int x) { return [x] { return x; }(); } }
+      struct { int one() { return 1; } } unnamed;
+    }
+    int use(int x) { return n::triple(x) + n::S{}.f(x) + n::hidden(x) + n::unnamed.one(); }"""
+    write_sources(tmp_path, {"scopes.cpp": source})
+    run("g++", "-shared", "-fPIC", "-g", "scopes.cpp", "-o", "lib.so", cwd=tmp_path)
+    image = open_binary(tmp_path / "lib.so").images[0]
+    found = written_in_dwarf(image, image, image.symbols, {"inlined"})["inlined"]
+    listed = run("llvm-dwarfdump-19", "--debug-info", "lib.so", cwd=tmp_path)
+    assert len(found.position) == listed.count("DW_AT_frame_base") > 7
+
+
+def test_rust_agrees_with_llvm_symbolizer(tmp_path):
+    source = """#[no_mangle] pub extern "C" fn tidy(n: u32) -> u32 {
+        let mut v: Vec<u32> = (0..n).map(|x| x.wrapping_mul(77) % 13).collect();
+        v.sort();
+        v.iter().sum()
     }"""
-    write_sources(tmp_path, {"tidy.cpp": source})
-    run(compiler, "-shared", "-fPIC", "-g", "-O2", "tidy.cpp", "-o", "lib.so", cwd=tmp_path)
-    found = agreement(tmp_path / "lib.so", 2000)
-    assert found.described > 0.7 and found.functions >= 0.98 and found.files >= 0.98
+    write_sources(tmp_path, {"tidy.rs": source})
+    run("rustc", "-g", "-O", "--crate-type=cdylib", "tidy.rs", "-o", "lib.so", cwd=tmp_path)
+    check_agreement(tmp_path / "lib.so")

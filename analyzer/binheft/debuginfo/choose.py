@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from binheft.debuginfo.locate import Candidate, bundle_files, candidates
 from binheft.files import map_file
 from binheft.formats.binary import open_binary, reading, same_architecture
 from binheft.model.errors import BinheftError
+from binheft.model.frozen import frozen
 from binheft.model.image import Image
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _PDB_STARTS = (b"Microsoft ", b"BSJB")
 
 
-@dataclass(frozen=True)
+@frozen
 class DebugFile:
     path: Path
     content: Image | Database

@@ -11,7 +11,6 @@ from binheft.debuginfo.choose import DebugFile, find_debug_file, given_debug_fil
 from binheft.debuginfo.dwarf.sections import DwarfSections, TooLargeError
 from binheft.debuginfo.file_symbols import namesakes
 from binheft.debuginfo.locate import names_pdb
-from binheft.debuginfo.merge import merge_origins
 from binheft.debuginfo.paths import LINK_TIME_UNIT, file_name
 from binheft.debuginfo.separate import is_provable, symbols_in
 from binheft.formats.binary import reading
@@ -30,6 +29,7 @@ _MAP_FLAGS = {
     Format.ELF: "-Wl,-Map=FILE",
 }
 _WRITTEN_VIEWS = frozenset(("inlined", "source", "author"))
+_SUPPLEMENT_LINKS = (".gnu_debugaltlink", ".debug_sup")
 _UNREAD = "Inlined functions were not read"
 # Up to here, units take a small part of the time of a view that only needs symbols.
 _QUICK_DWARF = 8 << 20
@@ -112,7 +112,7 @@ def _read_debug_file(image: Image, binary: Path, found: DebugFile | None, units:
             _add_dwarf(info, image, dwarf, symbols, path)
         elif "info" in dwarf and _tells_statics_apart(dwarf, symbols):
             # No view asked for it, so it is no source of names and has no notes.
-            _add_dwarf(unasked := DebugInfo(), image, dwarf, symbols, path)
+            _add_dwarf(unasked := DebugInfo(), image, dwarf, symbols, path, own_bytes=False)
             info.origins = unasked.origins
     return info
 
@@ -121,7 +121,8 @@ def _tells_statics_apart(dwarf: DwarfSections, symbols: Symbols) -> bool:
     """Whether it quickly would, for such as those of `x/util.c` and `y/util.c`."""
     if dwarf.stored_size("info") > _QUICK_DWARF or not (alike := namesakes(symbols)).any():
         return False
-    from binheft.debuginfo.dwarf.units import read_units, source_path
+    from binheft.debuginfo.dwarf.line_tables import source_path
+    from binheft.debuginfo.dwarf.units import read_units
 
     try:
         paths = {source_path(dwarf, unit) for unit in read_units(dwarf)}
@@ -132,12 +133,17 @@ def _tells_statics_apart(dwarf: DwarfSections, symbols: Symbols) -> bool:
 
 
 def _add_dwarf(
-    info: DebugInfo, image: Image, dwarf: DwarfSections, symbols: Symbols, path: Path
+    info: DebugInfo,
+    image: Image,
+    dwarf: DwarfSections,
+    symbols: Symbols,
+    path: Path,
+    own_bytes: bool = True,
 ) -> None:
     from binheft.debuginfo.dwarf.origins import dwarf_origins
 
     try:
-        origins = dwarf_origins(image, dwarf, symbols)
+        origins = dwarf_origins(image, dwarf, symbols, own_bytes)
     except TooLargeError as error:
         raise BinheftError(f"{path}: {error}") from error
     except MalformedError as error:
@@ -155,23 +161,33 @@ def _add_dwarf(
         )
 
 
-def _add_written(info: DebugInfo, image: Image, found: DebugFile, views: Collection[str]) -> None:
+def _add_written(info: DebugInfo, image: Image, found: DebugFile, views: frozenset[str]) -> None:
     """Where there is no debug information at all, the advice to make some says enough."""
     dwarf = found.content if isinstance(found.content, Image) else None
     if "info" not in DwarfSections(dwarf) if dwarf else not info.origins:
         if not image.linked and len(image.sections.named(".debug$S")) and "author" not in views:
             info.notes.append(f"{_UNREAD}: objects with CodeView must be linked first.")
         return
-    from binheft.debuginfo.inlines.read import read_written
-    from binheft.debuginfo.inlines.symcache import UnreadableError
+    from binheft.debuginfo.inlines.frames import UnreadableError
+    from binheft.debuginfo.inlines.read import written_in_dwarf, written_in_pdb
 
     try:
-        info.views = read_written(image, dwarf, found.path, views)
+        if dwarf:
+            symbols = Symbols.concat([image.symbols, info.symbols])
+            info.views = written_in_dwarf(image, dwarf, symbols, views)
+        else:
+            info.views = written_in_pdb(image, found.path, views)
     except (UnreadableError, MalformedError, TooLargeError) as error:
         info.notes.append(f"{_UNREAD}: {error}.")
         return
+    is_shared_out = dwarf and any(len(dwarf.sections.named(name)) for name in _SUPPLEMENT_LINKS)
+    if is_shared_out and views != {"source"}:
+        info.notes.append(
+            "dwz moved part of the DWARF to a shared file, which is not read. A function that only "
+            "that file names counts toward the one that it is inlined in."
+        )
     has_code = any(image.sections.in_class(own.position, Class.CODE).any() for own in info.origins)
-    if not info.views and (has_code or not info.origins):
+    if not info.views.keys() >= views and (has_code or not info.origins):
         info.notes.append(f"{_UNREAD}: the debug information has none, as with -gsplit-dwarf.")
 
 
@@ -198,6 +214,7 @@ def _add_libraries(info: DebugInfo, image: Image) -> None:
 
 def _add_map(info: DebugInfo, image: Image, binary: Path, path: Path) -> None:
     from binheft.debuginfo.maps.reader import read_map
+    from binheft.debuginfo.merge import merge_origins
 
     with reading(path):
         listed = read_map(image, binary, path)

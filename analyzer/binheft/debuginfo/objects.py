@@ -5,8 +5,9 @@ from itertools import islice
 
 import numpy as np
 
+from binheft.debuginfo.dwarf.line_tables import source_path
 from binheft.debuginfo.dwarf.sections import DwarfSections, debug_rows
-from binheft.debuginfo.dwarf.units import read_units, source_path
+from binheft.debuginfo.dwarf.units import read_units
 from binheft.debuginfo.paths import clean_path, main_source
 from binheft.debuginfo.pdb.types import BUILD_INFO, TypeRecords
 from binheft.debuginfo.spans import Spans

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +10,11 @@ from numpy.typing import ArrayLike
 from binheft.debuginfo.paths import LINKER
 from binheft.model.arrays import Bools, Ints, ints, joined, pick, run_starts
 from binheft.model.debug import Origins
+from binheft.model.frozen import frozen
 from binheft.model.sections import Sections
 
 
-@dataclass(frozen=True)
+@frozen
 class Spans:
     start: Ints
     """An address, a section offset or a position, as whoever made these says."""
@@ -24,7 +24,8 @@ class Spans:
     @staticmethod
     def of(start: ArrayLike, size: ArrayLike, owner: ArrayLike) -> Spans:
         """One number for `size` or `owner` stands for every row."""
-        return Spans(*np.broadcast_arrays(ints(start), ints(size), ints(owner)))
+        zeros = np.zeros(np.shape(start), np.int64)
+        return Spans(ints(start), zeros + ints(size), zeros + ints(owner))
 
     @staticmethod
     def concat(parts: Sequence[Spans]) -> Spans:

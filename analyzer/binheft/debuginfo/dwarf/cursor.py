@@ -2,31 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from binheft.debuginfo.dwarf.forms import FORM_INDIRECT, OFFSET_FORMS, Encoding, Width, widths_of
 from binheft.debuginfo.dwarf.sections import DwarfSections
 from binheft.formats import leb128
 from binheft.model.errors import MalformedError
 
-FORM_ADDR, FORM_STRING, FORM_STRP, FORM_INDIRECT = 0x01, 0x08, 0x0E, 0x16
-FORM_REF_ADDR, FORM_LINE_STRP, FORM_IMPLICIT_CONST, FORM_RNGLISTX = 0x10, 0x1F, 0x21, 0x23
-STRING_INDEX_FORMS = frozenset({0x1A, 0x25, 0x26, 0x27, 0x28, 0x1F02})
-ADDRESS_INDEX_FORMS = frozenset({0x1B, 0x29, 0x2A, 0x2B, 0x2C, 0x1F01})
-
-_FORMS_OF_WIDTH = {
-    0: (0x19,),
-    1: (0x0B, 0x0C, 0x11, 0x25, 0x29),
-    2: (0x05, 0x12, 0x26, 0x2A),
-    3: (0x27, 0x2B),
-    4: (0x06, 0x13, 0x1C, 0x28, 0x2C),
-    8: (0x07, 0x14, 0x20, 0x24),
-    16: (0x1E,),
-}
-_WIDTH = {form: width for width, forms in _FORMS_OF_WIDTH.items() for form in forms}
-_OFFSET_FORMS = frozenset({FORM_STRP, FORM_LINE_STRP, 0x17, 0x1D, 0x1F20, 0x1F21})
-_LEB_FORMS = frozenset({0x0D, 0x0F, 0x15, 0x1A, 0x1B, 0x22, FORM_RNGLISTX, 0x1F01, 0x1F02})
-_BLOCK_LENGTH_WIDTH = {0x0A: 1, 0x03: 2, 0x04: 4, 0x09: 0, 0x18: 0}
 _TEXT = re.compile(rb"[^\0]{0,65535}\0")
 _DWARF64 = 0xFFFFFFFF
 
@@ -35,20 +17,6 @@ class Value(NamedTuple):
     form: int
     number: int
     text: bytes = b""
-
-
-@dataclass(frozen=True)
-class Encoding:
-    version: int
-    offset_size: int
-    address_size: int
-
-
-def usual_width(form: int, encoding: Encoding) -> int:
-    """Of a value that is no block or string. A LEB128 number is taken to be small."""
-    if form in _OFFSET_FORMS or form == FORM_REF_ADDR:
-        return encoding.offset_size
-    return 0 if form == FORM_IMPLICIT_CONST else _WIDTH.get(form, 1)
 
 
 class Cursor(leb128.Cursor):
@@ -97,19 +65,13 @@ class Cursor(leb128.Cursor):
     def value(self, form: int, encoding: Encoding) -> Value:
         if form == FORM_INDIRECT:
             form = self.number()
-        if form in _WIDTH:
-            return Value(form, self.fixed(_WIDTH[form]))
-        if form in _OFFSET_FORMS or (form == FORM_REF_ADDR and encoding.version > 2):
-            return Value(form, self.offset(encoding.offset_size))
-        if form in (FORM_ADDR, FORM_REF_ADDR):
-            return Value(form, self.fixed(encoding.address_size))
-        if form in _LEB_FORMS:
-            return Value(form, self.number())
-        if form == FORM_STRING:
-            return Value(form, 0, self.text())
-        if form not in _BLOCK_LENGTH_WIDTH:
+        width = widths_of(encoding).get(form)
+        if width is None:
             raise self.damaged(f"uses unknown form {form:#x}")
-        width = _BLOCK_LENGTH_WIDTH[form]
-        size = self.fixed(width) if width else self.number()
-        self.at += size
-        return Value(form, size)
+        if width >= 0:
+            return Value(form, self.offset(width) if form in OFFSET_FORMS else self.fixed(width))
+        if width == Width.STRING:
+            return Value(form, 0, self.text())
+        number = self.number() if width in (Width.NUMBER, Width.BLOCK) else self.fixed(-width)
+        self.at += 0 if width == Width.NUMBER else number
+        return Value(form, number)

@@ -3,16 +3,27 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from binheft.debuginfo.dwarf.cursor import FORM_IMPLICIT_CONST, Cursor, Encoding, Value
-from binheft.debuginfo.dwarf.sections import DwarfSections
+from binheft.debuginfo.dwarf.cursor import Cursor, Value
+from binheft.debuginfo.dwarf.forms import FORM_IMPLICIT_CONST, Encoding
 
 
 class Tag(IntEnum):
+    ARRAY_TYPE = 0x01
+    CLASS_TYPE = 0x02
+    ENUMERATION_TYPE = 0x04
     COMPILE_UNIT = 0x11
+    STRUCTURE_TYPE = 0x13
+    SUBROUTINE_TYPE = 0x15
+    UNION_TYPE = 0x17
+    INLINED_SUBROUTINE = 0x1D
     SUBPROGRAM = 0x2E
     VARIABLE = 0x34
+    NAMESPACE = 0x39
     PARTIAL_UNIT = 0x3C
+    CALL_SITE = 0x48
     SKELETON_UNIT = 0x4A
+    GNU_TEMPLATE_PARAMETER_PACK = 0x4107
+    GNU_CALL_SITE = 0x4109
 
 
 class At(IntEnum):
@@ -25,13 +36,19 @@ class At(IntEnum):
     COMP_DIR = 0x1B
     PRODUCER = 0x25
     ABSTRACT_ORIGIN = 0x31
+    DECL_FILE = 0x3A
+    DECLARATION = 0x3C
+    EXTERNAL = 0x3F
+    SPECIFICATION = 0x47
     RANGES = 0x55
+    LINKAGE_NAME = 0x6E
     STR_OFFSETS_BASE = 0x72
     ADDR_BASE = 0x73
     RNGLISTS_BASE = 0x74
     DWO_NAME = 0x76
     MACROS = 0x79
     LOCLISTS_BASE = 0x8C
+    MIPS_LINKAGE_NAME = 0x2007
     GNU_MACROS = 0x2119
     GNU_DWO_NAME = 0x2130
     GNU_ADDR_BASE = 0x2133
@@ -61,9 +78,3 @@ def read_abbreviation(layout: Cursor) -> Abbreviation:
         forms[attribute] = Value(form, layout.number() if form == FORM_IMPLICIT_CONST else 0)
     layout.at += 1
     return Abbreviation(tag, forms)
-
-
-def read_abbreviations(sections: DwarfSections, table: int) -> dict[int, Abbreviation]:
-    """By code."""
-    layout = Cursor(sections, "abbrev", table)
-    return {code: read_abbreviation(layout) for code in iter(layout.number, 0)}

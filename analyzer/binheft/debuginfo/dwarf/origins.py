@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from binheft.debuginfo.dwarf.code import code_ranges
+from binheft.debuginfo.dwarf.entries import At
+from binheft.debuginfo.dwarf.line_tables import source_path
 from binheft.debuginfo.dwarf.link_time import Sources
 from binheft.debuginfo.dwarf.overlays import positions_of
 from binheft.debuginfo.dwarf.scan import RELEASE_EVERY
 from binheft.debuginfo.dwarf.sections import DwarfSections, body_offset
 from binheft.debuginfo.dwarf.tables import DebugBytes
-from binheft.debuginfo.dwarf.units import Unit, producer, read_units, source_path
+from binheft.debuginfo.dwarf.units import Unit, read_units, unit_text
 from binheft.debuginfo.dwarf.unlocated import by_file_name, by_value, without_unit
 from binheft.debuginfo.dwarf.variables import indexed_addresses, located_addresses
 from binheft.debuginfo.dwarf.vtables import class_data
@@ -19,7 +21,18 @@ from binheft.debuginfo.file_symbols import lists_every_file
 from binheft.debuginfo.paths import LINK_TIME_UNIT
 from binheft.debuginfo.spans import Spans
 from binheft.files import release
-from binheft.model.arrays import NOWHERE, Bytes, Ints, among, containing, filled, pick
+from binheft.model.arrays import (
+    NOWHERE,
+    Bytes,
+    Ints,
+    among,
+    containing,
+    distinct,
+    filled,
+    ints,
+    joined,
+    pick,
+)
 from binheft.model.debug import Origins
 from binheft.model.image import Image
 from binheft.model.platforms import Format
@@ -29,10 +42,15 @@ from binheft.model.symbols import SymbolFlag, Symbols
 _DATA = (Class.RODATA, Class.DATA, Class.BSS)
 
 
-def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origins:
-    """`dwarf` and `symbols` are those of `image` or of its separate debug file."""
+def dwarf_origins(
+    image: Image, dwarf: DwarfSections, symbols: Symbols, own_bytes: bool = True
+) -> Origins:
+    """`dwarf` and `symbols` are those of `image` or of its separate debug file.
+
+    With `own_bytes`, the debug sections themselves are shared out among the units too.
+    """
     units, names, producers = _named_units(dwarf)
-    own = DebugBytes(dwarf, units) if dwarf.image is image else None
+    own = DebugBytes(dwarf, units) if own_bytes and dwarf.image is image else None
     sources = Sources(dwarf, units)
     variables, thread_local = [indexed_addresses(dwarf, units)], []
     for index, entries in _entries_of(dwarf, units):
@@ -46,7 +64,7 @@ def dwarf_origins(image: Image, dwarf: DwarfSections, symbols: Symbols) -> Origi
         thread_local.append(local)
         if own:
             own.add(index, entries)
-    code = _traced_code(code_ranges(dwarf, units), sources, units, names)
+    code = _traced_code(code_ranges(dwarf, units), sources, names)
     parts = [own.spans()] if own else []
     if image.format == Format.WASM:
         parts.append(_function_bodies(image, code))
@@ -77,11 +95,13 @@ def _entries_of(dwarf: DwarfSections, units: list[Unit]) -> Iterator[tuple[int, 
             released = unit.end
 
 
-def _traced_code(code: Spans, sources: Sources, units: list[Unit], names: list[str]) -> Spans:
+def _traced_code(code: Spans, sources: Sources, names: list[str]) -> Spans:
     """With the functions of gcc's link-time units in place of those units, where they lead back."""
-    mixed = (index for index, name in enumerate(names) if name == LINK_TIME_UNIT)
-    traced = {index: spans for index in mixed if len(spans := sources.code(units[index]))}
-    return Spans.concat([code.take(~among(code.owner, list(traced))), *traced.values()])
+    if not len(mixed := ints([row for row, name in enumerate(names) if name == LINK_TIME_UNIT])):
+        return code
+    found = list(sources.code(mixed))
+    is_replaced = among(code.owner, distinct(joined([units for _, units in found])))
+    return Spans.concat([code.take(~is_replaced), *(traced for traced, _ in found)])
 
 
 def _named_units(dwarf: DwarfSections) -> tuple[list[Unit], list[str], list[str]]:
@@ -90,7 +110,7 @@ def _named_units(dwarf: DwarfSections) -> tuple[list[Unit], list[str], list[str]
     for unit in read_units(dwarf):
         units.append(unit)
         names.append(source_path(dwarf, unit))
-        producers.append(producer(dwarf, unit))
+        producers.append(unit_text(dwarf, unit, At.PRODUCER))
         # The system maps up to megabytes around each byte read.
         if not len(units) % 16:
             release(dwarf.image.data)

@@ -52,12 +52,19 @@ def body_offset(image: Image, row: int) -> int:
 class DwarfSections:
     """Sections by the part of their name that all formats share: `info`, `line_str`."""
 
-    def __init__(self, image: Image, rows: Ints | None = None, symbol_table: int = NOWHERE) -> None:
+    def __init__(
+        self,
+        image: Image,
+        rows: Ints | None = None,
+        symbol_table: int = NOWHERE,
+        contents: dict[str, Bytes] | None = None,
+    ) -> None:
+        """`contents` stand in for the sections of their names."""
         self.image = image
         self.order = image.byte_order
         self._symbol_table = symbol_table
         self._rows: dict[str, int] = {}
-        self._contents: dict[str, Bytes] = {}
+        self._contents = contents or {}
         self._addends: dict[str, dict[int, int]] = {}
         rows = debug_rows(image) if rows is None else rows
         # An object's type units have sections of their own, ahead of the compile unit's.

@@ -1,28 +1,29 @@
 """The header and first entry of each compile unit."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
-from binheft.debuginfo.dwarf.cursor import (
+import numpy as np
+
+from binheft.debuginfo.dwarf.cursor import Cursor, Value
+from binheft.debuginfo.dwarf.entries import At, Attributes, Tag, read_abbreviation
+from binheft.debuginfo.dwarf.forms import (
     FORM_LINE_STRP,
     FORM_STRP,
     STRING_INDEX_FORMS,
-    Cursor,
     Encoding,
-    Value,
+    Values,
 )
-from binheft.debuginfo.dwarf.entries import At, Attributes, Tag, read_abbreviation
 from binheft.debuginfo.dwarf.sections import DwarfSections
-from binheft.debuginfo.paths import LINK_TIME_UNIT, clean_path, main_source
+from binheft.model.arrays import ints
+from binheft.model.frozen import frozen
 from binheft.model.names import to_text
 
-_UNIT_COMPILE, _UNIT_SKELETON = 1, 4
+_UNIT_COMPILE, _UNIT_PARTIAL, _UNIT_SKELETON = 1, 3, 4
 _UNIT_TAGS = bytes([Tag.COMPILE_UNIT, Tag.PARTIAL_UNIT, Tag.SKELETON_UNIT])
-_LINE_PATH, _LINE_DIRECTORY = 1, 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     start: int
     end: int
@@ -39,7 +40,7 @@ class Unit:
         )
 
 
-def read_units(sections: DwarfSections) -> Iterator[Unit]:
+def read_units(sections: DwarfSections, partial: bool = False) -> Iterator[Unit]:
     """Compile and skeleton units. Type units and dwz's partial units belong to no one source."""
     cursor = Cursor(sections, "info")
     for start, end, width in cursor.tables():
@@ -51,49 +52,34 @@ def read_units(sections: DwarfSections) -> Iterator[Unit]:
         else:
             kind, address_size = cursor.fixed(1), cursor.fixed(1)
             abbreviations = cursor.offset(width)
-            if kind not in (_UNIT_COMPILE, _UNIT_SKELETON):
+            if kind not in (_UNIT_COMPILE, _UNIT_PARTIAL, _UNIT_SKELETON):
                 continue
             cursor.at += 8 if kind == _UNIT_SKELETON else 0
         if address_size not in (2, 4, 8):
             raise cursor.damaged(f"has a unit with addresses of {address_size} bytes")
         encoding = Encoding(version, width, address_size)
-        attributes = _first_entry(sections, cursor, abbreviations, encoding)
-        if attributes is not None:
-            yield Unit(start, end, encoding, abbreviations, attributes, cursor.at)
+        code = cursor.at
+        if cursor.number():
+            stored = sections["info"][code : cursor.at].tobytes()
+            layout = _find_abbreviation(sections, abbreviations, stored)
+            if (first := read_abbreviation(layout)).tag != Tag.PARTIAL_UNIT or partial:
+                attributes = first.read(cursor, encoding)
+                yield Unit(start, end, encoding, abbreviations, attributes, cursor.at)
 
 
-def source_path(sections: DwarfSections, unit: Unit) -> str:
-    """The file that was compiled, or empty."""
-
-    def text(attribute: At) -> str:
-        value = unit.attributes.get(attribute)
-        return _string(sections, unit, value) if value else ""
-
-    name = text(At.NAME)
-    if name == "<artificial>":
-        return LINK_TIME_UNIT
-    if not name:
-        # The name is in a .dwo or in dwz's shared file, but the line table here has it too.
-        output = text(At.DWO_NAME) or text(At.GNU_DWO_NAME)
-        name = _source_in_line_table(sections, unit, output) or output
-    return clean_path(name, text(At.COMP_DIR))
+def unit_values(units: Sequence[Unit], *attributes: At) -> Values:
+    """Of the first of these attributes that each unit has."""
+    found = [
+        next((unit.attributes[at] for at in attributes if at in unit.attributes), Value(0, 0))
+        for unit in units
+    ]
+    numbers = np.array([value.number % 2**64 for value in found], np.uint64)
+    return Values(ints([value.form for value in found]), ints(numbers))
 
 
-def producer(sections: DwarfSections, unit: Unit) -> str:
-    """The compiler, and from gcc its flags."""
-    value = unit.attributes.get(At.PRODUCER)
-    return _string(sections, unit, value) if value else ""
-
-
-def _first_entry(
-    sections: DwarfSections, entry: Cursor, table: int, encoding: Encoding
-) -> Attributes | None:
-    start = entry.at
-    if not entry.number():
-        return None
-    code = sections["info"][start : entry.at].tobytes()
-    abbreviation = read_abbreviation(_find_abbreviation(sections, table, code))
-    return None if abbreviation.tag == Tag.PARTIAL_UNIT else abbreviation.read(entry, encoding)
+def unit_text(sections: DwarfSections, unit: Unit, attribute: At) -> str:
+    value = unit.attributes.get(attribute)
+    return text_of(sections, unit, value) if value else ""
 
 
 def _find_abbreviation(sections: DwarfSections, table: int, code: bytes) -> Cursor:
@@ -110,7 +96,7 @@ def _find_abbreviation(sections: DwarfSections, table: int, code: bytes) -> Curs
     return cursor
 
 
-def _string(sections: DwarfSections, unit: Unit, value: Value) -> str:
+def text_of(sections: DwarfSections, unit: Unit, value: Value) -> str:
     if value.form in STRING_INDEX_FORMS:
         width = unit.encoding.offset_size
         entry = (unit.number(At.STR_OFFSETS_BASE) or 0) + value.number * width
@@ -119,42 +105,3 @@ def _string(sections: DwarfSections, unit: Unit, value: Value) -> str:
         table = "str" if value.form == FORM_STRP else "line_str"
         return to_text(Cursor(sections, table, value.number).text())
     return to_text(value.text)
-
-
-def _source_in_line_table(sections: DwarfSections, unit: Unit, output: str) -> str:
-    start = unit.number(At.STMT_LIST)
-    if start is None:
-        return ""
-    cursor = Cursor(sections, "line", start)
-    _, width = cursor.length()
-    version = cursor.fixed(2)
-    # Skip to opcode_base, then over the lengths of the standard opcodes.
-    cursor.at += width + (7 if version >= 5 else 5 if version == 4 else 4)
-    opcodes = cursor.fixed(1) - 1
-    cursor.at += opcodes
-    if version >= 5:
-        encoding = Encoding(version, width, unit.encoding.address_size)
-        folders = [path for path, _ in _line_entries(sections, unit, cursor, encoding)]
-        name, folder = next(_line_entries(sections, unit, cursor, encoding), ("", 0))
-        # Folder 0 is the unit's own, which the caller puts in front.
-        return clean_path(name, folders[folder] if 0 < folder < len(folders) else "")
-    folders = ["", *map(to_text, iter(cursor.text, b""))]
-    files = []
-    for file in iter(cursor.text, b""):
-        folder, _, _ = cursor.number(), cursor.number(), cursor.number()
-        files.append(clean_path(to_text(file), folders[folder] if folder < len(folders) else ""))
-    return main_source(files, output)
-
-
-def _line_entries(
-    sections: DwarfSections, unit: Unit, cursor: Cursor, encoding: Encoding
-) -> Iterator[tuple[str, int]]:
-    """The path and folder of each entry in a DWARF 5 table of folders or of files."""
-    layout = [(cursor.number(), cursor.number()) for _ in range(cursor.fixed(1))]
-    for _ in range(cursor.number()):
-        start = cursor.at
-        fields = {content: cursor.value(form, encoding) for content, form in layout}
-        if _LINE_PATH not in fields or cursor.at == start:
-            raise cursor.damaged("lists a file without a name")
-        folder = fields.get(_LINE_DIRECTORY)
-        yield _string(sections, unit, fields[_LINE_PATH]), folder.number if folder else 0

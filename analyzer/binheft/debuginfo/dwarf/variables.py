@@ -11,12 +11,12 @@ from itertools import zip_longest
 import numpy as np
 
 from binheft.debuginfo.dwarf.entries import At
-from binheft.debuginfo.dwarf.link_time import used_indexes
+from binheft.debuginfo.dwarf.link_time import shared_addresses
 from binheft.debuginfo.dwarf.scan import CHUNK
 from binheft.debuginfo.dwarf.sections import DwarfSections
 from binheft.debuginfo.dwarf.units import Unit
 from binheft.debuginfo.spans import Spans
-from binheft.model.arrays import Bytes, Ints, gather, joined
+from binheft.model.arrays import Bytes, Ints, gather, ints, joined
 
 _OP_ADDR = 0x03
 _OP_CONSTANT = {2: 0x0A, 4: 0x0C, 8: 0x0E}
@@ -53,18 +53,18 @@ def indexed_addresses(sections: DwarfSections, units: Sequence[Unit]) -> Spans:
     for index, unit in enumerate(units):
         if (base := unit.number(At.ADDR_BASE, At.GNU_ADDR_BASE)) is not None:
             users.setdefault(base, []).append(index)
-    table, bases, parts = sections["addr"], sorted(users), []
+    table, bases, parts, shared = sections["addr"], sorted(users), [], []
     for base, following in zip_longest(bases, bases[1:]):
         end = len(table) if following is None else following - _header(units[users[following][0]])
-        words = table[base : max(base, end)]
-        sharing = [units[index] for index in users[base]]
-        size = sharing[0].encoding.address_size
-        addresses = words[: len(words) // size * size].view(f"{sections.order}u{size}")
-        if len(sharing) == 1:
-            parts.append(Spans.of(addresses, 0, users[base][0]))
+        if len(own := users[base]) > 1:
+            shared += own
             continue
-        for index, used in zip(users[base], used_indexes(sections, sharing), strict=True):
-            parts.append(Spans.of(addresses[used[used < len(addresses)]], 0, index))
+        words, size = table[base : max(base, end)], units[own[0]].encoding.address_size
+        addresses = words[: len(words) // size * size].view(f"{sections.order}u{size}")
+        parts.append(Spans.of(addresses, 0, own[0]))
+    shared.sort()
+    for found in shared_addresses(sections, [units[index] for index in shared]) if shared else ():
+        parts.append(Spans.of(found.start, 0, ints(shared)[found.owner]))
     return Spans.concat(parts)
 
 

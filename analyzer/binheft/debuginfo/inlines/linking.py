@@ -1,13 +1,10 @@
-"""DWARF in the shape that symbolic needs: one linked ELF file, whose addresses count from 0."""
-
-import struct
-from collections.abc import Mapping
+"""The DWARF of ELF objects as a linker would join it, with each section at its position."""
 
 import numpy as np
 
-from binheft.debuginfo.dwarf.sections import debug_rows, section_key, unpacked
-from binheft.debuginfo.inlines.symcache import UnreadableError
-from binheft.formats.elf.headers import STATIC_RELOCATIONS, Machine, Type
+from binheft.debuginfo.dwarf.sections import DwarfSections, debug_rows, section_key, unpacked
+from binheft.debuginfo.inlines.frames import UnreadableError
+from binheft.formats.elf.headers import STATIC_RELOCATIONS, Machine
 from binheft.formats.elf.image import ElfImage
 from binheft.formats.elf.relocations import read_relocations
 from binheft.formats.elf.symbols import read_symbols
@@ -27,12 +24,9 @@ _ABSOLUTE: dict[int, dict[int, int]] = {
     Machine.PPC64: {4: 1, 8: 38},
     Machine.S390: {4: 4, 8: 22},
 }
-_FILE_HEADER, _SECTION_HEADER = "4sBBB9xHHI16xQ4xH4xHHH", "II16xQQ8xQ8x"
-_ET_DYN = 3
 
 
-def with_dwarf_alone(image: ElfImage) -> bytes:
-    """Of objects, with each section at its position; of a linked file, at its own address."""
+def linked_dwarf(image: ElfImage) -> DwarfSections:
     rows = debug_rows(image)
     keys = map(section_key, image.sections.name.take(rows).texts())
     parts: dict[str, list[Bytes]] = {key: [] for key in _NEEDED}
@@ -44,9 +38,8 @@ def with_dwarf_alone(image: ElfImage) -> bytes:
             output[row], offset[row] = _NEEDED.index(key), sizes[key]
             sizes[key] += len(parts[key][-1])
     contents = {key: np.concatenate([np.zeros(0, np.uint8), *own]) for key, own in parts.items()}
-    if not image.linked:
-        _relocate(image, list(contents.values()), output, offset)
-    return _elf_of(image, {f".debug_{key}": content for key, content in contents.items()})
+    _relocate(image, list(contents.values()), output, offset)
+    return DwarfSections(image, contents=contents)
 
 
 def _relocate(image: ElfImage, contents: list[Bytes], output: Ints, offset: Ints) -> None:
@@ -77,18 +70,3 @@ def _relocate(image: ElfImage, contents: list[Bytes], output: Ints, offset: Ints
             written = (value[rows] + stored).astype(word).view(np.uint8).reshape(-1, width)
             for byte in range(width):
                 content[at + byte] = written[:, byte]
-
-
-def _elf_of(image: ElfImage, contents: Mapping[str, Bytes]) -> bytes:
-    file, section = (struct.Struct(image.byte_order + f) for f in (_FILE_HEADER, _SECTION_HEADER))
-    names = "\0".join(["", *contents, ""]).encode()
-    headers, at = [bytes(section.size)], file.size + section.size * (len(contents) + 2)
-    for name, content in contents.items():
-        place = names.index(f"{name}\0".encode())
-        headers.append(section.pack(place, Type.PROGBITS, at, len(content), 1))
-        at += len(content)
-    headers.append(section.pack(0, Type.STRTAB, at, len(names), 1))
-    identity = (b"\x7fELF", 2, 1 if image.byte_order == "<" else 2, 1)
-    table = (file.size, file.size, section.size, len(headers), len(headers) - 1)
-    start = file.pack(*identity, _ET_DYN, image.flavour.machine, 1, *table)
-    return b"".join([start, *headers, *(content.data for content in contents.values()), names])

@@ -1,52 +1,97 @@
 """The views of where code was written, from the file that holds an image's debug information."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
 
 from binheft.debuginfo.dwarf.overlays import in_overlays
-from binheft.debuginfo.inlines.linking import FIRST_ADDRESS, with_dwarf_alone
-from binheft.debuginfo.inlines.symcache import Chains, UnreadableError, read_chains
-from binheft.debuginfo.inlines.views import written_views
+from binheft.debuginfo.dwarf.sections import DwarfSections, body_offset
+from binheft.debuginfo.dwarf.units import read_units
+from binheft.debuginfo.inlines.frames import UnreadableError
+from binheft.debuginfo.inlines.views import function_views, source_view
 from binheft.formats.bundle import Bundle
 from binheft.formats.elf.image import ElfImage
-from binheft.model.arrays import NOWHERE, Ints, ints
+from binheft.model.arrays import NOWHERE, Bools, Ints, containing, factorize
 from binheft.model.image import Image
+from binheft.model.names import Names
 from binheft.model.platforms import Format
 from binheft.model.ranges import NamedRanges
 from binheft.model.sections import Class
+from binheft.model.symbols import SymbolFlag, Symbols
+
+_OF_FUNCTIONS = frozenset(("inlined", "author"))
 
 
-def read_written(
-    image: Image, dwarf: Image | None, path: Path, wanted: Collection[str]
+def written_in_pdb(image: Image, path: Path, wanted: Collection[str]) -> dict[str, NamedRanges]:
+    from binheft.debuginfo.inlines.from_pdb import pdb_frames
+
+    def positions(addresses: Ints) -> Ints:
+        return image.sections.at_address(addresses + np.int64(image.base_address))
+
+    frames, lines = pdb_frames(path)
+    views = function_views(frames, positions, image.sections, wanted)
+    if "source" in wanted:
+        views |= source_view(lines, frames.files, positions, image.sections)
+    return views
+
+
+def written_in_dwarf(
+    image: Image, holder: Image, symbols: Symbols, wanted: Collection[str]
 ) -> dict[str, NamedRanges]:
-    """`path` holds `dwarf`, which may be `image` itself; without that, it is a PDB."""
-    chains, positions = _of_linked(image, dwarf, path) if image.linked else _of_objects(image)
-    return written_views(chains, positions, image.sections, wanted)
+    """`holder` has the DWARF, and may be `image` itself. A view with no code is left out."""
+    dwarf, positions = _of_linked(image, holder) if image.linked else _of_objects(image)
+    views: dict[str, NamedRanges] = {}
+
+    def is_code(addresses: Ints) -> Bools:
+        # Linkers move the ranges of what they drop to address 0 or 1.
+        is_placed: Bools = addresses >> 1 != 0
+        return is_placed & image.sections.in_class(positions(addresses), Class.CODE)
+
+    units = list(read_units(dwarf, partial=True))
+    if units and not _OF_FUNCTIONS.isdisjoint(wanted):
+        from binheft.debuginfo.dwarf.tree import Tree
+        from binheft.debuginfo.inlines.from_dwarf import dwarf_frames
+
+        frames = dwarf_frames(
+            Tree(dwarf, units), is_code, lambda addresses: _names_at(symbols, positions(addresses))
+        )
+        views |= function_views(frames, positions, image.sections, wanted)
+    if "source" in wanted:
+        from binheft.debuginfo.dwarf.lines import read_lines
+
+        views |= source_view(*read_lines(dwarf, units, is_code), positions, image.sections)
+    return views
 
 
-def _of_linked(image: Image, dwarf: Image | None, path: Path) -> tuple[Chains, Ints]:
-    sections, base = image.sections, image.base_address
-    file: Path | bytes = path
-    if isinstance(dwarf, ElfImage) and dwarf.load_address is not None:
-        # symbolic counts from the first segment. Firmware may have code below that, in RAM.
-        base = dwarf.load_address
-        if (sections.address[sections.of_class(Class.CODE) & (sections.vm_size > 0)] < base).any():
-            file, base = with_dwarf_alone(dwarf), 0
-    chains = read_chains(file, image.debug_link.identity)
-    if image.format == Format.WASM:
-        return chains, sections.at_offset(ints(chains.starts))
-    addresses = ints(chains.starts) + np.int64(base)
-    return chains, np.where(
-        in_overlays(sections, addresses), NOWHERE, sections.at_address(addresses)
-    )
+def _of_linked(image: Image, holder: Image) -> tuple[DwarfSections, Callable[[Ints], Ints]]:
+    sections = image.sections
+
+    def positions(addresses: Ints) -> Ints:
+        return np.where(in_overlays(sections, addresses), NOWHERE, sections.at_address(addresses))
+
+    code = np.flatnonzero(sections.of_class(Class.CODE))
+    if image.format == Format.WASM and len(code):
+        body = sections.start[code[0]] + body_offset(image, int(code[0]))
+        return DwarfSections(holder), lambda addresses: addresses + body
+    return DwarfSections(holder), positions
 
 
-def _of_objects(image: Image) -> tuple[Chains, Ints]:
+def _of_objects(image: Image) -> tuple[DwarfSections, Callable[[Ints], Ints]]:
+    from binheft.debuginfo.inlines.linking import FIRST_ADDRESS, linked_dwarf
+
     # An archive's first part has the archive's own positions.
     objects = image.parts[0].image if isinstance(image, Bundle) and len(image.parts) == 1 else image
     if not isinstance(objects, ElfImage):
         raise UnreadableError("objects other than ELF must be linked first")
-    chains = read_chains(with_dwarf_alone(objects))
-    return chains, ints(chains.starts) - FIRST_ADDRESS
+    return linked_dwarf(objects), lambda addresses: addresses - FIRST_ADDRESS
+
+
+def _names_at(symbols: Symbols, positions: Ints) -> Names:
+    """Of a function that starts at each, public if one is; else empty."""
+    rows = np.flatnonzero(symbols.has(SymbolFlag.FUNCTION) & (symbols.position != NOWHERE))
+    rows = rows[np.argsort(~symbols.has(SymbolFlag.GLOBAL)[rows], kind="stable")]
+    rows = rows[factorize(symbols.position[rows])[1]]
+    starts = symbols.position[rows]
+    names = symbols.name.take(rows).extended(len(rows) + 1)
+    return names.take(containing(starts, starts + 1, positions))

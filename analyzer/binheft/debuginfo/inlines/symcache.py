@@ -1,4 +1,4 @@
-"""Inline chains as columns, from the tables that the symbolic library builds.
+"""A PDB's inline chains as columns, from the tables that the symbolic library builds.
 
 Its own lookups take one address at a time, which is too slow for a whole file. The layout is that
 of symbolic-symcache's `raw` module: a header, then four tables and the strings, each aligned.
@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import os
 import struct
-import uuid
 from pathlib import Path
 
 import numpy as np
 
+from binheft.debuginfo.dwarf.forms import numbers_at
+from binheft.debuginfo.inlines.frames import UnreadableError
 from binheft.debuginfo.paths import clean_path
-from binheft.model.arrays import NOWHERE, Bytes, Ints, filled, ints
-from binheft.model.errors import BinheftError
+from binheft.model.arrays import NOWHERE, Bytes, Ints, ints
 from binheft.model.frozen import frozen
 from binheft.model.names import Names
 
@@ -25,16 +25,11 @@ _FILE = np.dtype([("root", "<i4"), ("folder", "<i4"), ("name", "<i4"), ("server"
 _FUNCTION = np.dtype([("name", "<i4"), ("unused", "V4"), ("entry", "<u4"), ("language", "<i4")])
 _LOCATION = np.dtype([("file", "<i4"), ("line", "<i4"), ("function", "<i4"), ("call", "<i4")])
 _ALIGNMENT = 8
-_LONGEST_LENGTH = 4
-
-
-class UnreadableError(BinheftError):
-    """The message says why there are no inline chains, as a clause."""
 
 
 @frozen
-class Frames:
-    """Places in the source. A column of NOWHERE is unknown."""
+class Places:
+    """In the source. A column of NOWHERE is unknown."""
 
     function: Ints
     file: Ints
@@ -46,32 +41,24 @@ class Frames:
 class Chains:
     starts: Ints
     """From the file's load address. Each range reaches the next."""
-    ranges: Frames
+    ranges: Places
     """The innermost frame of each."""
-    calls: Frames
+    calls: Places
     functions: Names
     languages: Ints
     """Of each function, in symbolic's numbers."""
     files: list[str]
 
 
-def read_chains(file: Path | bytes, identity: bytes = b"") -> Chains:
-    """`identity` is the UUID of the slice to read, where there are several."""
+def read_chains(pdb: Path) -> Chains:
     try:
         from symbolic.debuginfo import Archive
         from symbolic.exceptions import SymbolicError
     except (ImportError, OSError) as error:
         raise UnreadableError("the Python package symbolic, which reads it, is missing") from error
     try:
-        archive = (
-            Archive.from_bytes(file) if isinstance(file, bytes) else Archive.open(os.fsencode(file))
-        )
-        slices = list(archive.iter_objects())
-        if len(slices) > 1:
-            slices = [own for own in slices if uuid.UUID(own.debug_id).bytes == identity]
-        if not slices:
-            raise UnreadableError("the slice has no UUID to be found by")
-        tables = slices[0].make_symcache().open_stream().read()  # type: ignore[no-untyped-call]
+        found = next(Archive.open(os.fsencode(pdb)).iter_objects())
+        tables = found.make_symcache().open_stream().read()  # type: ignore[no-untyped-call]
     except SymbolicError as error:
         problem = error.message.splitlines()[-1].strip().removeprefix("caused by: ")
         raise UnreadableError(f"symbolic cannot read its debug information ({problem})") from error
@@ -92,7 +79,7 @@ def _parsed(data: Bytes) -> Chains:
     strings = data[at:]
     # The ranges' own locations come last, in their order.
     calls, ranges = (
-        Frames(part["function"], part["file"], part["call"])
+        Places(part["function"], part["file"], part["call"])
         for part in np.split(locations, [len(locations) - len(starts)])
     )
     parts = [_strings(strings, files[part]).texts() for part in ("root", "folder", "name")]
@@ -106,11 +93,5 @@ def _parsed(data: Bytes) -> Chains:
 
 def _strings(table: Bytes, offsets: Ints) -> Names:
     """Each follows its length in LEB128. One at NOWHERE is empty."""
-    starts, lengths = ints(offsets).clip(0), filled(len(offsets), 0)
-    rows = np.flatnonzero(offsets != NOWHERE)
-    for shift in range(0, 7 * _LONGEST_LENGTH, 7):
-        byte = ints(table[starts[rows]])
-        lengths[rows] |= (byte & 0x7F) << shift
-        starts[rows] += 1
-        rows = rows[byte >= 0x80]
-    return Names(table, starts, lengths)
+    lengths, starts = numbers_at(table, ints(offsets).clip(0))
+    return Names(table, starts, lengths * (offsets != NOWHERE))

@@ -1,36 +1,30 @@
-"""One identity for each function of the source, however often it was inlined, split or cloned."""
-
-from __future__ import annotations
+"""The frames of a PDB, with one identity for each function however often it was inlined."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from binheft.debuginfo.inlines.symcache import Chains
+from binheft.debuginfo.inlines.frames import Frames, ends_of
+from binheft.debuginfo.inlines.symcache import Chains, read_chains
+from binheft.debuginfo.spans import Spans
 from binheft.debuginfo.votes import most_voted
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, factorize, filled, ints, joined
-from binheft.model.frozen import frozen
 from binheft.model.names import Names
 
 _C, _CPP = 1, 2
 
 
-@frozen
-class Functions:
-    names: Names
-    home: Ints
-    """The file that each is written in."""
-    of_calls: Ints
-    of_ranges: Ints
-    """The function of each frame, or NOWHERE where only a symbol is known."""
+def pdb_frames(pdb: Path) -> tuple[Frames, Spans]:
+    """And the code of each of their files. Addresses count from the image's base.
 
-
-def functions_of(chains: Chains) -> Functions:
-    """A function is its name and its file, so that statics of one name stay apart."""
+    A function is its name and its file, so that statics of one name stay apart.
+    """
+    chains = read_chains(pdb)
     calls, ranges = chains.calls, chains.ranges
     file, call = joined([calls.file, ranges.file]), joined([calls.call, ranges.call])
     listed = joined([calls.function, ranges.function])
-    outer = listed[_outermost(call)]
+    outer = listed[ends_of(call)]
     rows = np.flatnonzero((file != NOWHERE) & (listed != NOWHERE))
     file, listed, outer = ints(file[rows]), listed[rows], outer[rows]
 
@@ -43,19 +37,16 @@ def functions_of(chains: Chains) -> Functions:
     function, first = factorize(name * len(chains.files) + home)
     of_frames = filled(len(call), NOWHERE)
     of_frames[rows] = function
-    return Functions(names.take(name[first]), home[first], *np.split(of_frames, [len(calls.call)]))
 
-
-def _outermost(call: Ints) -> Ints:
-    """The frame that each one's chain ends in. A call is listed before what it inlines."""
-    outer = np.where(call == NOWHERE, np.arange(len(call)), call)
-    while not np.array_equal(further := outer[outer], outer):
-        outer = further
-    return outer
+    starts = ints(chains.starts)
+    code = Spans(starts, np.diff(starts, append=starts[-1:]), np.arange(len(calls.call), len(call)))
+    code = code.take(of_frames[code.owner] != NOWHERE)
+    frames = Frames(code, of_frames, ints(call), names.take(name[first]), home[first], chains.files)
+    return frames, replace(code, owner=ints(ranges.file)[code.owner - len(calls.call)])
 
 
 def _plain_names(chains: Chains, listed: Ints, host: Ints) -> Names:
-    """Without gcc's `.cold` or `.isra.0`, and without the parameters that a PDB gives even C."""
+    """Without the suffix of a clone, and without the parameters that a PDB gives even C."""
     names = chains.functions
     lengths = np.where(among(chains.languages, (_C, _CPP)), names.find(b".", 1), names.lengths)
     is_c = np.array([*(path.lower().endswith(".c") for path in chains.files), False])
