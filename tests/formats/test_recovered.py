@@ -98,7 +98,7 @@ def test_unreadable_mini_debug_info_is_a_note(sample, tmp_path, monkeypatch, con
     (tmp_path / "mini").write_bytes(content)
     run("objcopy", "--add-section=.gnu_debugdata=mini", sample("stripped.so"), "a.so", cwd=tmp_path)
     image = image_of(tmp_path / "a.so")
-    assert "MiniDebugInfo" not in [each.source for each in image.recovered]
+    assert "MiniDebugInfo" not in [each.source for each in image.recovered if len(each.symbols)]
     assert re.search(f"MiniDebugInfo.*could not be read.*{cause}", image.notes[0])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -29,10 +29,10 @@ from binheft.model.sections import Class, Sections
 # Each takes the mapped file and Members, and returns one Image.
 _OBJECT_READERS = {
     FileType.ELF: ("elf.image", "read_elf"),
-    FileType.COFF: ("coff.objects", "read_coff_objects"),
-    FileType.IMPORT: ("coff.imports", "read_import_members"),
-    FileType.MACHO_OBJECT: ("macho.objects", "read_macho_objects"),
-    FileType.WASM: ("wasm", "read_wasm"),
+    FileType.COFF: ("coff.objects", "CoffObjects"),
+    FileType.IMPORT: ("coff.imports", "ImportMembers"),
+    FileType.MACHO_OBJECT: ("macho.objects", "MachOObjects"),
+    FileType.WASM: ("wasm.image", "WasmImage"),
 }
 _OPAQUE_MEMBERS = {FileType.IR: "[compiler IR]", FileType.ARCHIVE: "[nested archive]"}
 _SMALLEST_BATCH, _MOST_BATCHES = 3600 << 10, 32
@@ -74,7 +74,7 @@ def open_binary(path: Path, arch: str | None = None) -> Binary:
         if file_type(_head(data, 0, len(data))) is not FileType.FAT:
             image = _read(data, 0, len(data), path)
             if arch:
-                _choose([image.architecture], arch)
+                having_slice(arch, [[image.architecture]])
             return Binary([image])
 
         from binheft.formats.containers.fat import HEADER_ROW, read_fat
@@ -82,7 +82,7 @@ def open_binary(path: Path, arch: str | None = None) -> Binary:
         fat = read_fat(data)
         slices = fat.members
         if arch:
-            slices = [slices[_choose([own.name for own in slices], arch)]]
+            slices = [slices[having_slice(arch, [[own.name] for own in slices]).index(True)]]
         images = [_read(data, own.offset, own.size, path) for own in slices]
         for image, own in zip(images, slices, strict=True):
             image.architecture = Architecture(own.name)
@@ -116,15 +116,13 @@ def same_architecture(first: str, second: str) -> bool:
     return len({_ARCHITECTURE_SPELLINGS.get(name, name) for name in plain}) == 1
 
 
-def no_such_slice(wanted: str, held: Iterable[str]) -> MalformedError:
-    return MalformedError(f"has no {wanted} slice; it holds {', '.join(dict.fromkeys(held))}")
-
-
-def _choose(architectures: list[str], wanted: str) -> int:
-    for index, architecture in enumerate(architectures):
-        if same_architecture(architecture, wanted):
-            return index
-    raise no_such_slice(wanted, architectures)
+def having_slice(wanted: str, held: Sequence[Sequence[str]]) -> list[bool]:
+    """Of some things and their architectures: which have this one. Refused if none has."""
+    found = [any(same_architecture(name, wanted) for name in own) for own in held]
+    if held and not any(found):
+        names = dict.fromkeys(name for own in held for name in own)
+        raise MalformedError(f"has no {wanted} slice; it holds {', '.join(names)}")
+    return found
 
 
 def _head(data: Bytes, offset: int, size: int) -> bytes:
@@ -139,13 +137,13 @@ def _read(data: Bytes, offset: int, size: int, path: Path) -> Image:
         stored_size = len(data) if is_thin(data, offset) else None
         return _bundle(archive, np.arange(len(archive.members)), stored_size)
     if kind is FileType.MACHO:
-        from binheft.formats.macho.image import read_macho
+        from binheft.formats.macho.image import MachOImage
 
-        return read_macho(data, offset, size)
+        return MachOImage(data, offset, size)
     if kind is FileType.PE and not offset:
-        from binheft.formats.pe.image import read_pe
+        from binheft.formats.pe.image import PeImage
 
-        return read_pe(data)
+        return PeImage(data)
     if kind is FileType.FATBIN:
         from binheft.formats.cuda import read_fatbin_file
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from binheft.model.arrays import Ints, joined, pick, shifted
+from binheft.model.arrays import Ints, ints, joined, offsets_of, pick, shifted
 from binheft.model.image import Claim, Groups, Image, Modes, Ranges, References
 from binheft.model.names import Names
 from binheft.model.sections import Sections
@@ -17,13 +17,6 @@ class Part(NamedTuple):
     image: Image
     members: Ints
     """The archive's number for each member of the image."""
-
-
-class _Placed(NamedTuple):
-    image: Image
-    members: Ints
-    position: int
-    section: int
 
 
 def joined_sections(parts: list[Part], own: Sections) -> Sections:
@@ -45,59 +38,50 @@ class Bundle(Image):
             part.image.forget()
 
     @cached_property
-    def _placed(self) -> list[_Placed]:
-        placed, position, section = [], 0, 0
-        for image, members in self.parts:
-            placed.append(_Placed(image, members, position, section))
-            position += image.sections.span
-            section += len(image.sections)
-        return placed
+    def _placed(self) -> list[tuple[Image, int]]:
+        """The image of each part, and the position that it starts at."""
+        starts = offsets_of(ints([part.image.sections.span for part in self.parts])).tolist()
+        return [(part.image, at) for part, at in zip(self.parts, starts, strict=True)]
 
     @cached_property
     def symbols(self) -> Symbols:
         tables = []
-        for part in self._placed:
-            own = part.image.symbols
-            position, member = shifted(own.position, part.position), pick(part.members, own.member)
-            tables.append(replace(own, position=position, member=member))
+        for (image, at), part in zip(self._placed, self.parts, strict=True):
+            own, member = image.symbols, pick(part.members, image.symbols.member)
+            tables.append(replace(own, position=shifted(own.position, at), member=member))
         return Symbols.concat(tables)
 
     @cached_property
     def references(self) -> References:
         tables, first_symbol = [], 0
-        for part in self._placed:
-            own = part.image.references
-            source, target = shifted(own.source, part.position), shifted(own.target, part.position)
+        for image, at in self._placed:
+            own = image.references
+            source, target = shifted(own.source, at), shifted(own.target, at)
             tables.append(References(source, target, shifted(own.symbol, first_symbol)))
-            first_symbol += len(part.image.symbols)
+            first_symbol += len(image.symbols)
         return References.concat(tables)
 
     @cached_property
     def claims(self) -> list[Claim]:
         return [
-            replace(
-                claim,
-                position=shifted(claim.position, part.position),
-                cause=None if claim.cause is None else shifted(claim.cause, part.position),
-            )
-            for part in self._placed
-            for claim in part.image.claims
+            replace(own, position=shifted(own.position, at), cause=shifted(own.causes, at))
+            for image, at in self._placed
+            for own in image.claims
         ]
 
     @cached_property
     def functions(self) -> Ranges:
-        return Ranges(
-            joined([shifted(p.image.functions.position, p.position) for p in self._placed]),
-            joined([part.image.functions.size for part in self._placed]),
-        )
+        placed = ((image.functions, at) for image, at in self._placed)
+        return Ranges.concat([Ranges(shifted(own.position, at), own.size) for own, at in placed])
 
     @cached_property
     def entry_points(self) -> Ints:
-        return joined([shifted(part.image.entry_points, part.position) for part in self._placed])
+        return joined([shifted(image.entry_points, at) for image, at in self._placed])
 
     @cached_property
     def groups(self) -> Groups:
-        groups = [(part.image.groups, part.section) for part in self._placed]
+        firsts = offsets_of(ints([len(part.image.sections) for part in self.parts])).tolist()
+        groups = list(zip((part.image.groups for part in self.parts), firsts, strict=True))
         return Groups(
             joined([own.comdat + first for own, first in groups]),
             Names.concat([own.signature for own, _ in groups]),
@@ -107,10 +91,8 @@ class Bundle(Image):
 
     @cached_property
     def modes(self) -> Modes:
-        return Modes(
-            joined([part.image.modes.position + part.position for part in self._placed]),
-            joined([part.image.modes.mode for part in self._placed]),
-        )
+        placed = ((image.modes, at) for image, at in self._placed)
+        return Modes.concat([Modes(own.position + at, own.mode) for own, at in placed])
 
     @cached_property
     def optimization(self) -> str:

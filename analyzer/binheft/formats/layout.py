@@ -115,22 +115,8 @@ def sections_of(rows: Sequence[Section]) -> Sections:
 
 def unloaded(label: str, offset: Ints, size: Ints, member: Ints, kind: Class) -> Sections:
     """Rows of one name for ranges that are only in the file, such as each member's header."""
-    count = len(offset)
-    name = Names.of([label]).take(filled(count, 0))
-    zeros, nowhere = filled(count, 0), filled(count, NOWHERE)
-    return Sections(
-        name,
-        name,
-        filled(count, kind),
-        zeros + int(SectionFlag.MADE_UP),
-        offset,
-        size,
-        nowhere,
-        zeros,
-        zeros + 1,
-        nowhere,
-        member,
-    )
+    one = sections_of([Section(label, kind, 0, 0)]).take(filled(len(offset), 0))
+    return replace(one, file_offset=offset, file_size=size, member=member)
 
 
 def padding(offset: Ints, size: Ints) -> Sections:
@@ -248,7 +234,7 @@ def _placed_in(sections: Sections, segments: Ints) -> Sections:
 
 
 def _memory_gaps(sections: Sections, segments: Ints) -> Sections:
-    loaded = (sections.address != NOWHERE) & (sections.vm_size > 0)
+    loaded = sections.is_addressed
     starts = sections.address[loaded]
     address, size, segment = uncovered(
         starts, starts + sections.vm_size[loaded], segments[:, 2], segments[:, 2] + segments[:, 3]

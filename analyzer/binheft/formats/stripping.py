@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from binheft.formats.elf.image import ElfImage
     from binheft.formats.elf.linked import LinkedElf
     from binheft.formats.macho.image import MachOImage
+    from binheft.formats.pe.image import PeImage
 
 # Classed as debug information, but strip leaves them.
 _LEFT_BY_STRIP = (b".gnu_debuglink", b".gnu_debugdata", b".gnu_debugaltlink", b".BTF", b".ctf")
@@ -43,7 +44,7 @@ def stripped_size(image: Image) -> int:
     if image.format == Format.MACHO:
         return min(size, _linked_macho(cast("MachOImage", image)))
     if image.format == Format.PE:
-        return size - _shed_by_pe(image)
+        return size - _shed_by_pe(cast("PeImage", image))
     return size - _size_of(sections, _debug(sections))
 
 
@@ -129,7 +130,7 @@ def _loaded_end(image: LinkedElf, gone: Ints) -> int:
     return end
 
 
-def _shed_by_pe(image: Image) -> int:
+def _shed_by_pe(image: PeImage) -> int:
     """Debug data in a loaded section stays, as does the record that names the PDB."""
     sections = image.sections
     gone = _debug(sections)
@@ -137,10 +138,9 @@ def _shed_by_pe(image: Image) -> int:
     dropped = int((gone & (sections.vm_size > 0)).sum())
     if not dropped:
         return _size_of(sections, gone)
-    start = int(image.data[0x3C:0x40].view("<u4")[0])
-    optional = int(image.data[start + 20 : start + 22].view("<u2")[0])
-    alignment = int(image.data[start + 60 : start + 64].view("<u4")[0])
-    table_end = start + 24 + optional + (len(image.segments) - 1 - dropped) * _PE_SECTION_HEADER
+    alignment = image.headers.file_alignment
+    kept = len(image.segments) - 1 - dropped
+    table_end = int(image.headers.coff.section_table[0]) + kept * _PE_SECTION_HEADER
     spare = _size_of(sections, sections.made_up("[PE headers]")) - _aligned(table_end, alignment)
     return _size_of(sections, gone) + max(spare, 0)
 

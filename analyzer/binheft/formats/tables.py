@@ -29,6 +29,7 @@ from binheft.model.frozen import frozen
 from binheft.model.image import Claim, Image, Kind
 from binheft.model.names import Names
 from binheft.model.sections import Class, SectionFlag, Sections
+from binheft.model.symbols import SymbolFlag, Symbols
 
 _RELEASE_EVERY = 1 << 24
 _TERMINATED = re.compile(rb"[^\0]*")
@@ -158,3 +159,15 @@ def texts_at(image: Image, positions: Ints) -> Names:
     sections, offset = image.sections, image.sections.offset_of(positions)
     end = pick(sections.file_offset + sections.file_size, sections.index_of(positions))
     return few_names(image.data, offset, np.where(offset < 0, 0, end))
+
+
+def exported_symbols(sections: Sections, names: Names, position: Ints) -> Symbols:
+    """From a loader's table, which has no sizes."""
+    flags = int(SymbolFlag.GLOBAL | SymbolFlag.EXPORTED | SymbolFlag.UNSIZED)
+    is_function = sections.in_class(position, Class.CODE) * int(SymbolFlag.FUNCTION)
+    return Symbols.of(names, position, filled(len(position), 0), flags + is_function)
+
+
+def imported_symbols(names: Names) -> Symbols:
+    flags = filled(len(names), SymbolFlag.GLOBAL | SymbolFlag.UNDEFINED)
+    return Symbols.of(names, filled(len(names), NOWHERE), filled(len(names), 0), flags)

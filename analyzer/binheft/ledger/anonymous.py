@@ -66,7 +66,7 @@ def paint_functions(layers: Layers, image: Image) -> None:
 
 
 def paint_literals(layers: Layers, image: Image, literals: Literals, referrers: Referrers) -> None:
-    ends = (literals.position, literals.position + literals.size - 1)
+    ends = (literals.position, literals.end - 1)
     literals = literals.take(np.maximum(*map(layers.canvas.gap_of, ends)) >= 0)
     position, size, width = literals.position, literals.size, ints(literals.width).clip(1)
     characters = size // width - (literals.width > 0)
@@ -107,10 +107,7 @@ def paint_slack(layers: Layers, image: Image, pieces: Ranges) -> None:
     sections, outside = image.sections, Canvas(image.sections)
     used = sections.index_of(outside.take(pieces.position, pieces.size).position)
     gaps = outside.free(among(sections.index_of(outside.starts), used))
-    first, last = (
-        sections.offset_of(gaps.position),
-        sections.offset_of(gaps.position + gaps.size - 1),
-    )
+    first, last = sections.offset_of(gaps.position), sections.offset_of(gaps.end - 1)
     rows = np.flatnonzero((first >= 0) & (last >= 0) & (gaps.size <= _LONGEST_SLACK))
     rows = rows[among(image.data[first[rows]], (0, _INT3))]
     blank = np.zeros(len(gaps.size), bool)

@@ -56,8 +56,9 @@ def attribute(
     extents = Ranges(symbols.position[sized], symbols.size[sized])
     while claims:
         claim = _in_runs(claims.pop(0), extents)
-        cause = NOWHERE if claim.cause is None else claim.cause
-        layers.paint(claim.position, claim.size, claim.kind, layers.label(claim.label), cause)
+        layers.paint(
+            claim.position, claim.size, claim.kind, layers.label(claim.label), claim.causes
+        )
     _paint_symbols(layers, image, symbols, sized, extents.size)
 
     # A sample tells, as a program with any Rust in it has much.

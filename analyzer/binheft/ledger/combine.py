@@ -7,7 +7,7 @@ from operator import or_
 
 import numpy as np
 
-from binheft.formats.binary import no_such_slice, same_architecture
+from binheft.formats.binary import having_slice, same_architecture
 from binheft.ledger.groupings import ELSEWHERE, labels_of
 from binheft.model.arrays import (
     Ints,
@@ -38,9 +38,7 @@ def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
     """The rows of each in turn, with the labels that all have or have a stand-in for."""
     shared = set.intersection(*(set(ledger.labels) for ledger in ledgers))
     shared |= {*ELSEWHERE, *(CAUSE_LABELS if {"symbol", "unit"} <= shared else ())}
-    views = [
-        view for view in _each_once(v for own in ledgers for v in own.labels) if view in shared
-    ]
+    views = list(_each_once(view for own in ledgers for view in own.labels if view in shared))
     needed = [ledger.needed for ledger in ledgers if ledger.needed is not None]
     aliases = Aliases()
     if "symbol" in views:
@@ -88,9 +86,8 @@ def _joined_labels(ledgers: Sequence[Ledger], views: Sequence[str]) -> dict[str,
 def empty_ledger(name: str) -> Ledger:
     """Of a package that holds no binary."""
     labels = {view: Labels(ints(), Names.of()) for view in (*LABELS, "binary")}
-    columns = (ints(), ints(), ints(), ints(), np.zeros(0, bool))
     return Ledger(
-        name, Format.ARCHIVE, Architecture.UNKNOWN, "", *columns, labels, delivery=Delivery({})
+        name, Format.ARCHIVE, Architecture.UNKNOWN, "", labels=labels, delivery=Delivery({})
     )
 
 
@@ -113,9 +110,8 @@ def listing(like: Ledger, names: Sequence[str], sizes: Ints, role: Role) -> Ledg
 def only_slice(ledger: Ledger, arch: str) -> Ledger:
     slices = ledger.labels["slice"]
     names = slices.names.texts()
+    having_slice(arch, [ledger.architectures])
     chosen = np.array([same_architecture(name, arch) for name in names], bool)
-    if not chosen.any():
-        raise no_such_slice(arch, ledger.architectures)
     if chosen.all():
         return ledger
     ledger, name = ledger.take(chosen[slices.codes]), names[int(chosen.argmax())]
@@ -151,11 +147,10 @@ def condensed(ledger: Ledger) -> Ledger:
 
 def rows_with_equal_owners(ledger: Ledger) -> tuple[Ints, Ints]:
     """A group for each row, and each group's first row. No view can tell such rows apart."""
+    inferred = ledger.inferred.view(np.int8)
     # Several labels may go by one column, as those of a section do.
     codes = {id(label.codes): label.codes for _, label in sorted(ledger.labels.items())}
-    group, first = combined_codes(
-        [*codes.values(), ledger.classes, ledger.kinds, ints(ledger.inferred)]
-    )
+    group, first = combined_codes([*codes.values(), ledger.classes, ledger.kinds, inferred])
     # In the order of the file, neighbours are alike and no enum's numbering shows.
     is_first = np.zeros(len(group), bool)
     is_first[first] = True

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +34,14 @@ def compare_ledgers(before: Ledger, after: Ledger, query: Query) -> Comparison:
     if "region" in query.by:
         before, after = by_region(before, after.firmware), by_region(after, before.firmware)
     groupings = Groupings(with_names_of(before, after), after)
-    symbols = _RenamedSymbols(groupings)
+    # They are looked for only once a row could be one.
+    renamed = cache(partial(_renamed_symbols, groupings))
 
     def make_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:
         row = _change_row(node, children)
         if node.view == "symbol" and node.owner.named and row.status != "changed":
-            return symbols.marked(row, node.group)
+            earlier, later = (names.get(node.group, "") for names in renamed())
+            return replace(row, renamed_from=earlier, renamed_to=later) if earlier or later else row
         return row
 
     def breakdown() -> Breakdown:
@@ -67,28 +69,15 @@ def joined_view(before: Ledger, after: Ledger, view: str) -> JoinedView:
     return JoinedView(grouping, *np.split(grouping.codes, [len(before.file)]))
 
 
-class _RenamedSymbols:
-    """They are looked for only once a row could be one."""
-
-    def __init__(self, groupings: Groupings) -> None:
-        self._groupings = groupings
-
-    def marked(self, row: ChangeRow, group: int) -> ChangeRow:
-        earlier, later = self._names
-        if group not in earlier and group not in later:
-            return row
-        return replace(row, renamed_from=earlier.get(group, ""), renamed_to=later.get(group, ""))
-
-    @cached_property
-    def _names(self) -> tuple[dict[int, str], dict[int, str]]:
-        """The earlier name of each new group, and the later name of each old one."""
-        (before, after), symbols = self._groupings.ledgers, self._groupings.of("symbol")
-        old, new = find_renames(before, after, symbols)
-        texts = symbols.texts(np.append(old, new))
-        return (
-            dict(zip(new.tolist(), texts[: len(old)], strict=True)),
-            dict(zip(old.tolist(), texts[len(old) :], strict=True)),
-        )
+def _renamed_symbols(groupings: Groupings) -> tuple[dict[int, str], dict[int, str]]:
+    """The earlier name of each new group, and the later name of each old one."""
+    (before, after), symbols = groupings.ledgers, groupings.of("symbol")
+    old, new = find_renames(before, after, symbols)
+    texts = symbols.texts(np.append(old, new))
+    return (
+        dict(zip(new.tolist(), texts[: len(old)], strict=True)),
+        dict(zip(old.tolist(), texts[len(old) :], strict=True)),
+    )
 
 
 def _change_row(node: Node, children: tuple[ChangeRow, ...]) -> ChangeRow:

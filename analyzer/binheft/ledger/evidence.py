@@ -3,8 +3,8 @@
 import numpy as np
 
 from binheft.ledger.layers import Attribution
-from binheft.model.arrays import Bools, Ints, among, containing, sum_by
-from binheft.model.image import Image, Kind
+from binheft.model.arrays import Bools, Ints, among, sum_by
+from binheft.model.image import Image, Kind, Ranges
 from binheft.model.ledger import Lack
 from binheft.model.platforms import Format
 from binheft.model.sections import Class, SectionFlag
@@ -65,7 +65,5 @@ def _has_nameless_data(
     rows = rows[ranges.size[rows] >= _LEAST_VARIABLE]
     # mingw's runtime leaves 64 zeroed bytes between its names.
     rows = rows[(ranges.size[rows] > _LEAST_VARIABLE) | (image.format != Format.PE)]
-    start = ranges.position[rows]
-    return bool(
-        (~among(np.arange(len(rows)), containing(start, start + ranges.size[rows], pointers))).any()
-    )
+    holders = Ranges(ranges.position[rows], ranges.size[rows]).at(pointers)
+    return not among(np.arange(len(rows)), holders).all()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binheft.ledger.painting import Canvas, Pieces
+from binheft.ledger.painting import Canvas
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
@@ -113,18 +113,16 @@ class Layers:
         owner: Ints | int,
         cause: Ints | int = NOWHERE,
         inferred: Bools | bool = False,
-    ) -> Pieces:
+    ) -> None:
         """`owner` keeps the bytes unless `cause` is a position that leads to a symbol."""
         pieces = self.canvas.take(position, size)
         own = [
             value[pieces.row] if isinstance(value, np.ndarray) else np.full(len(pieces.row), value)
             for value in (kind, inferred, owner, cause)
         ]
-        for column, dtype, values in zip(
-            self._columns, self._types, [*pieces[:2], *own], strict=True
-        ):
+        own = [pieces.position, pieces.size, *own]
+        for column, dtype, values in zip(self._columns, self._types, own, strict=True):
             column.append(values.astype(dtype, copy=False))
-        return pieces
 
     def finish(self) -> Attribution:
         position, order = sorted_with_order(ints(np.concatenate(self._columns.pop(0))))

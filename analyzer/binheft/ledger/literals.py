@@ -23,7 +23,7 @@ def unowned_literals(image: Image, canvas: Canvas, symbols: Symbols, targets: In
 
 def cut_at_uses(literals: Literals, targets: Ints) -> Literals:
     """Rust ends no string with a terminator, so what looks like one literal is many."""
-    start, end = literals.position, literals.position + literals.size
+    start, end = literals.position, literals.end
     inside = targets[pick(literals.width, containing(start, end, targets)) == 1]
     position = distinct(np.append(start, inside))
     row = containing(start, end, position)
@@ -33,7 +33,7 @@ def cut_at_uses(literals: Literals, targets: Ints) -> Literals:
 
 def _from_their_start(image: Image, found: Literals, targets: Ints) -> Literals:
     """Drop the front of a literal when it is really the end of a constant that looks like text."""
-    sections, start, end = image.sections, found.position, found.position + found.size
+    sections, start, end = image.sections, found.position, found.end
     rank = ints(np.searchsorted(targets, start))
     first, second = pick(targets, rank), pick(targets, np.minimum(rank + 1, len(targets)))
     last = pick(targets, ints(np.searchsorted(targets, end)) - 1)
@@ -57,12 +57,7 @@ def _with_named(image: Image, found: Literals, symbols: Symbols) -> Literals:
     position, offset = named.position, image.sections.offset_of(named.position)
     texts = Names(image.data, offset, np.minimum(named.size, len(image.data) - offset)).packed()
     size = texts.find(b"\0") + 1
-    ends = found.position + found.size
-    before, after = np.searchsorted(ends, position, "right"), position + size
+    before, after = np.searchsorted(found.end, position, "right"), position + size
     new = (before == np.searchsorted(found.position, after)) & (size > 1) & (size <= named.size)
-    both = Literals(
-        np.append(found.position, position[new]),
-        np.append(found.size, size[new]),
-        np.append(found.width, np.ones_like(size[new])),
-    )
+    both = Literals.concat([found, Literals(position, size, np.ones_like(size)).take(new)])
     return both.take(np.argsort(both.position, kind="stable"))

@@ -10,7 +10,8 @@ from binheft.formats.containers import shared_out
 from binheft.formats.cuda import GPU_SECTIONS
 from binheft.ledger.combine import combined, listing
 from binheft.ledger.groupings import grouping_of
-from binheft.ledger.views import view_names, view_rows
+from binheft.ledger.origins import LINKED_DIRECTLY
+from binheft.ledger.views import view_rows
 from binheft.model.arrays import Ints, among, ints
 from binheft.model.delivery import DELIVERY_METRICS, OVERHEAD, UNREADABLE_GPU_CODE
 from binheft.model.errors import BinheftError, suggestion
@@ -167,8 +168,8 @@ def real_names(ledger: Ledger, view: str) -> list[str]:
 
 def require_libraries(ledger: Ledger, name: str) -> None:
     """Without a map or PDB, every library would seem to weigh nothing."""
-    names = view_names(ledger, "library")
-    if names and "[linked directly]" not in names and not real_names(ledger, "library"):
+    names = grouping_of(ledger, "library").all_texts()
+    if names and LINKED_DIRECTLY not in names and not real_names(ledger, "library"):
         raise BinheftError(
             f"{name} does not say which library its bytes are from; give its linker map"
         )

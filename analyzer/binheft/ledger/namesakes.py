@@ -18,9 +18,10 @@ from binheft.model.arrays import (
     Ints,
     among,
     factorize,
+    ints,
     ordinals_of,
     repeated,
-    run_starts,
+    rows_of,
     sum_by,
     zeros,
 )
@@ -66,8 +67,8 @@ def identities(
     ordinals = zeros(len(rows)) if own.ordinals is None else own.ordinals
     keys = combined_hashes(name[rows], earlier[rows], scopes.hashes(), members, ordinals)
     thing, first = factorize(keys)
-    order = np.lexsort((first, ordinals[first]))
-    thing, first = np.argsort(order)[thing], first[order]
+    rank, order = factorize(ints(ordinals[first]) * len(rows) + first)
+    thing, first = rank[thing], first[order]
     row = rows[first]
     things = _Things(name[row], earlier[row], unordered[row], scopes.take(first), members[first])
 
@@ -151,11 +152,8 @@ class Pairs:
 
 def _matched(old: Ints, old_keys: Hashes, new: Ints, new_keys: Hashes) -> tuple[Ints, Ints]:
     """Those with a key that the other side has too, side by side. No side repeats a key."""
-    keys = np.append(old_keys, new_keys)
-    order = np.argsort(keys)
-    second = np.flatnonzero(~run_starts(keys[order]))
-    pairs = order[second - 1], order[second]
-    return old[np.minimum(*pairs)], new[np.maximum(*pairs) - len(old)]
+    found = rows_of(old_keys, new_keys)
+    return old[found[found >= 0]], new[found >= 0]
 
 
 def qualifiers(namesakes: Sequence[Owner]) -> list[str]:

@@ -10,7 +10,7 @@ from binheft.debuginfo.file_symbols import lists_every_file, namesakes
 from binheft.debuginfo.paths import LINK_TIME_UNIT, LINKER, file_name, is_link_time_object
 from binheft.ledger.identity import member_labels
 from binheft.ledger.layers import Attribution
-from binheft.ledger.painting import Canvas
+from binheft.ledger.painting import first_holders
 from binheft.model.arrays import (
     NOWHERE,
     Ints,
@@ -92,9 +92,8 @@ def _library_names(origins: Origins) -> list[str]:
 
 
 def _origin_of(image: Image, ranges: Attribution, origins: Origins) -> Ints:
-    pieces = Canvas(image.sections).take(origins.position, origins.size)
-    piece = containing(pieces.position, pieces.position + pieces.size, ranges.position)
-    origin = pick(origins.origin[pieces.row], piece)
+    holder = first_holders(image.sections, origins.position, origins.size, ranges.position)
+    origin = pick(origins.origin, holder)
     points = np.flatnonzero(origins.size == 0)
     if len(points):
         # A point stands for the whole symbol at it, which may have been cut into several ranges.

@@ -11,12 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from binheft.formats.binary import (
-    no_such_slice,
-    open_binary,
-    reading,
-    same_architecture,
-)
+from binheft.formats.binary import having_slice, open_binary, reading
 from binheft.formats.containers.roles import Role, is_library_name
 from binheft.formats.containers.unpacking import Contents
 from binheft.ledger.download import deflated_files
@@ -92,10 +87,9 @@ class Package:
 
     def keep_only(self, arch: str) -> None:
         held = self.each(_architectures)
-        others = [name for name in held if not any(same_architecture(arch, a) for a in held[name])]
-        if others and len(others) == len(held):
-            with reading(self.path):
-                raise no_such_slice(arch, (name for names in held.values() for name in names))
+        with reading(self.path):
+            found = having_slice(arch, list(held.values()))
+        others = [name for name, has in zip(held, found, strict=True) if not has]
         self.leave_out([Skipped(name, Omission.OTHER_ARCHITECTURE) for name in others])
 
 

@@ -1,21 +1,27 @@
 """Handing out an image's bytes in order of trust, so that none is counted twice."""
 
-from typing import NamedTuple
+from dataclasses import field
 
 import numpy as np
 
-from binheft.model.arrays import Bools, Ints, among, containing, ints, spread, stable_order
+from binheft.model.arrays import Bools, Ints, among, containing, ints, pick, spread, stable_order
+from binheft.model.frozen import frozen
 from binheft.model.image import Ranges
 from binheft.model.sections import Sections
 
 
-class Pieces(NamedTuple):
+@frozen
+class Pieces(Ranges):
     """Sorted, disjoint ranges."""
 
-    position: Ints
-    size: Ints
-    row: Ints
+    row: Ints = field(default_factory=ints)
     """Which of the ranges asked for each is a part of."""
+
+
+def first_holders(sections: Sections, position: Ints, size: Ints, points: Ints) -> Ints:
+    """For each point, the first to start of the ranges that hold it, or NOWHERE."""
+    pieces = Canvas(sections).take(position, size)
+    return pick(pieces.row, pieces.at(points))
 
 
 class Canvas:

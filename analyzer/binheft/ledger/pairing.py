@@ -1,8 +1,13 @@
 """Telling which file of one release is which file of another."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from binheft.ledger.namesakes import Pairs
+from binheft.model.names import Names
 
 # auditwheel and delvewheel put a hash of the contents in the names of the libraries they bundle,
 # and cargo one of the build settings.
@@ -18,20 +23,13 @@ def pair_paths(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
     Likenesses are tried from the closest on. One pairs two paths only when no other path that
     is still free shares it, so a doubtful file is left as added or removed.
     """
-    likenesses: list[Callable[[str], str]] = [str, _digits_masked, _unversioned]
-    pairs: dict[str, str] = {}
-    for depth in _DEPTHS:
-        for likeness in likenesses:
-            taken = set(pairs.values())
-            groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-            for side, (paths, paired) in enumerate([(before, taken), (after, pairs)]):
-                for path in paths:
-                    if path not in paired:
-                        groups[likeness(_tail(path, depth))][side].append(path)
-            for old, new in groups.values():
-                if len(old) == len(new) == 1:
-                    pairs[new[0]] = old[0]
-    return pairs
+    paths = [*before, *after]
+    pairs = Pairs(np.arange(len(paths)) < len(before))
+    for depth, likeness in product(_DEPTHS, (str, _digits_masked, _unversioned)):
+        rows = zip(paths, pairs.free.tolist(), strict=True)
+        keys = Names.of(likeness(_tail(path, depth)) if free else "" for path, free in rows)
+        pairs.join_lone(keys.hashes())
+    return {paths[new]: paths[old] for new, old in enumerate(pairs.partner.tolist()) if old < new}
 
 
 def _tail(path: str, depth: int) -> str:

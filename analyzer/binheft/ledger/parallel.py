@@ -10,8 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypeVar, cast
@@ -37,23 +36,25 @@ def cores() -> int:
 
 def on_all_cores(jobs: Sequence[Callable[[], Result]], sizes: Sequence[int]) -> list[Result]:
     """The result of each job. Whatever a worker fails at is done here, so errors arise here."""
-    waiting = deque(sorted(range(len(jobs)), key=lambda index: -sizes[index]))
-    besides_largest = sum(sizes[index] + _BYTES_FOR_A_JOB for index in list(waiting)[1:])
+    largest_first = sorted(range(len(jobs)), key=lambda index: -sizes[index])
+    besides_largest = sum(sizes[index] + _BYTES_FOR_A_JOB for index in largest_first[1:])
     helpers = min(cores() - 1, len(jobs) - 1, besides_largest // _BYTES_FOR_A_WORKER)
     results: dict[int, Result] = {}
     if helpers > 0:
         with tempfile.TemporaryDirectory(prefix="binheft-", ignore_cleanup_errors=True) as folder:
-            _share(jobs, waiting, results, helpers, Path(folder))
+            _share(jobs, largest_first, results, helpers, Path(folder))
     return [results[index] if index in results else job() for index, job in enumerate(jobs)]
 
 
 def _share(
     jobs: Sequence[Callable[[], Result]],
-    waiting: deque[int],
+    order: list[int],
     results: dict[int, Result],
     helpers: int,
     folder: Path,
 ) -> None:
+    # Threads can share a list's iterator.
+    waiting = iter(order)
     workers = [worker for _ in range(helpers) if (worker := _started())]
     feeders = [
         threading.Thread(target=_feed, args=(worker, jobs, waiting, results, folder))
@@ -62,13 +63,13 @@ def _share(
     try:
         for feeder in feeders:
             feeder.start()
-        while (index := _next(waiting)) is not None:
+        for index in waiting:
             with suppress(Exception):
                 results[index] = jobs[index]()
         for feeder in feeders:
             feeder.join()
     finally:
-        waiting.clear()
+        order.clear()
         for worker in workers:
             worker.kill()
             worker.wait()
@@ -99,7 +100,7 @@ def _started() -> subprocess.Popen[bytes] | None:
 def _feed(
     worker: subprocess.Popen[bytes],
     jobs: Sequence[Callable[[], Result]],
-    waiting: deque[int],
+    waiting: Iterator[int],
     results: dict[int, Result],
     folder: Path,
 ) -> None:
@@ -114,16 +115,9 @@ def _feed(
     done = []
     with suppress(OSError, EOFError), questions, answers:
         ask(sys.path)
-        while (index := _next(waiting)) is not None:
+        for index in waiting:
             ask((jobs[index], folder / str(index)))
             done.append(index)
     for index in done:
         with suppress(OSError), (folder / str(index)).open("rb") as stream:
             results[index] = pickle.load(stream)
-
-
-def _next(waiting: deque[int]) -> int | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None

@@ -7,9 +7,9 @@ import numpy as np
 
 from binheft.ledger.groupings import STAND_INS, labels_of
 from binheft.ledger.layers import Attribution
-from binheft.ledger.painting import Canvas
+from binheft.ledger.painting import first_holders
 from binheft.ledger.steady import linkage_free_hashes, steady_names
-from binheft.model.arrays import Ints, among, containing, joined, narrowed, pick, repeated
+from binheft.model.arrays import Ints, joined, narrowed, pick, repeated, rows_of
 from binheft.model.debug import Origins
 from binheft.model.image import Ranges
 from binheft.model.ledger import Labels, Ledger
@@ -32,9 +32,9 @@ def with_range_views(
     """`ranges` are the ledger's rows, and have been cut at the edges of these tables."""
     labels = dict(ledger.labels)
     for view, table in views.items():
-        pieces = Canvas(sections).take(table.position, table.size)
-        piece = containing(pieces.position, pieces.position + pieces.size, ranges.position)
-        label = pick(table.label[pieces.row], piece)
+        label = pick(
+            table.label, first_holders(sections, table.position, table.size, ranges.position)
+        )
         rest = labels_of(ledger, view).take(label < 0).compacted()
         own = Labels(label[label >= 0], table.names, table.scopes).pooling(*table.pools)
         both = Labels.concat([own, rest])
@@ -58,7 +58,6 @@ def _same_functions(table: Labels, symbols: Labels) -> Ints:
     codes = np.arange(count, len(name))
     for keys in (name, combined_hashes(name, file)):
         lone = np.flatnonzero(~repeated(keys[:count]))
-        lone = lone[np.argsort(keys[lone])]
-        known = among(keys[count:], keys[lone])
-        codes[known] = lone[np.searchsorted(keys[lone], keys[count:][known])]
+        found = rows_of(keys[lone], keys[count:])
+        codes[found >= 0] = lone[found[found >= 0]]
     return codes

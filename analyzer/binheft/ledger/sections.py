@@ -14,7 +14,7 @@ from binheft.ledger.gpu import gpu_code, gpu_ranges
 from binheft.ledger.identity import ARCHIVE, member_labels, section_labels
 from binheft.ledger.layers import Attribution
 from binheft.ledger.range_views import edges_of, with_range_views
-from binheft.model.arrays import Ints, filled, ints, joined, narrowed
+from binheft.model.arrays import Ints, filled, joined, narrowed
 from binheft.model.delivery import Delivery
 from binheft.model.image import Image, Kind
 from binheft.model.ledger import REVISION, Labels, Ledger
@@ -35,11 +35,11 @@ def classed(image: Image, ranges: Attribution) -> Attribution:
     """Cut where the class changes within a section, with the class of each range."""
     sections, islands = image.sections, image.islands
     # The file's copy of a data section may stop short, as a PE's .data does.
-    stored_end, island_end = sections.start + sections.file_size, islands.position + islands.size
+    stored_end = sections.start + sections.file_size
     short = sections.of_class(Class.DATA) & (sections.file_size < sections.vm_size)
-    ranges = ranges.cut(joined([stored_end[short], islands.position, island_end]))
+    ranges = ranges.cut(joined([stored_end[short], islands.position, islands.end]))
     classes = ranges.classes
-    if len(island_end):
+    if len(islands.position):
         island = islands.at(ranges.position)
         classes[island >= 0] = islands.classes[island[island >= 0]]
     data = np.flatnonzero(classes == Class.DATA)
@@ -75,7 +75,6 @@ def described(path: Path, image: Image) -> Ledger:
         image.format,
         image.architecture,
         image.compiler,
-        *(ints(), ints(), ints(), ints(), np.zeros(0, bool), {}),
         notes=tuple(image.notes),
         delivery=Delivery({image.architecture: stripped_size(image)}, gpu=gpu_code(image)),
         lacks=lacks_of_file(image),

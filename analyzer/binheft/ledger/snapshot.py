@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 from binheft.files import map_file, write_atomically
-from binheft.formats.binary import no_such_slice, reading, same_architecture
+from binheft.formats.binary import having_slice, reading, same_architecture
 from binheft.ledger.combine import only_slice
 from binheft.ledger.snapshot_file import (
     ColumnReader,
@@ -66,10 +67,8 @@ def _with_names(artifact: Artifact) -> Artifact:
 
 
 def _of_architecture(artifact: Artifact, arch: str) -> Artifact:
-    held = {own: own.ledger.architectures for own in artifact.binaries}
-    kept = [own for own in held if any(same_architecture(name, arch) for name in held[own])]
-    if held and not kept:
-        raise no_such_slice(arch, (name for names in held.values() for name in names))
+    held = artifact.binaries
+    kept = list(compress(held, having_slice(arch, [own.ledger.architectures for own in held])))
     others = [Skipped(own.member, Omission.OTHER_ARCHITECTURE) for own in held if own not in kept]
     binaries = [
         Binary(

@@ -46,8 +46,7 @@ def _binary(binary: Binary) -> Binary:
 
 def _with_roles(labels: Labels) -> Labels:
     names = labels.names
-    last = names.blob.take(names.starts + names.lengths - 1, mode="clip") if len(names.blob) else 0
-    roles = np.where(names.startswith(b"[") & (last == ord("]")), Role.POOL, Role.NAMED)
+    roles = np.where(names.startswith(b"[") & names.endswith(b"]"), Role.POOL, Role.NAMED)
     roles[names.startswith(b"[string ", b"[function at ") & ~names.equals(b"[string table]")] = (
         Role.NAMELESS
     )

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from binheft.ledger.demangle import FUNCTION_PREFIX, LONGEST_MANGLED, STUB_SUFFIXES
-from binheft.model.arrays import Bools, Hashes, Ints, ints, joined
+from binheft.model.arrays import Bools, Hashes, Ints, ints
 from binheft.model.ledger import Labels
 from binheft.model.names import Names, offsets_holding
 from binheft.model.owners import Role
@@ -19,9 +19,7 @@ _UNSTEADY_SUFFIX = re.compile(rb"(?<=.)(?:\.(?:%b))+$|@@?[A-Za-z][\w.]*$" % _CLO
 _UNSTEADY_MSVC = re.compile(rb"(?<=\?A0x)[0-9a-fA-F]+(?=@)|(?<=<lambda_)[0-9a-f]{32}(?=>)")
 # libc++ tags its inline functions with its own version: [abi:ne190102].
 _LIBCXX_TAG = re.compile(rb"B(?:7v|8[a-z]{2}|9[a-z]{3})[0-9]{6}")
-_NUMBERED = (
-    b"OUTLINED_FUNCTION_", b"GCC_except_table", b"__unnamed_", b"_MergedGlobals",
-)  # fmt: skip
+_NUMBERED = (b"OUTLINED_FUNCTION_", b"GCC_except_table", b"__unnamed_", b"_MergedGlobals")
 _PARTS = (b".cold", b".hot", b".part", b".isra", b".constprop", b".specialized")
 _NUMBER = re.compile(rb"[0-9]{1,10}$")
 
@@ -30,9 +28,7 @@ def steady_names(owners: Labels, eligible: Bools) -> Names:
     """Without the suffixes, counters and hashes that compilers make up afresh in each build."""
     names, eligible = owners.names, eligible & owners.named
     itanium, microsoft = (names.startswith(prefix) & eligible for prefix in (b"_Z", b"?"))
-    stem = names.first_of(
-        np.sort(joined([offsets_holding(names.blob, c) for c in (b".", b"@")])), 1
-    )
+    stem = np.minimum(names.find(b".", 1), names.find(b"@", 1))
     lengths = np.where(itanium, stem, names.lengths)
     cut = np.flatnonzero(stem < names.lengths)
     stubs = cut[names.take(cut).endswith(*STUB_SUFFIXES)]

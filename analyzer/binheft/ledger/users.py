@@ -7,13 +7,12 @@ from binheft.ledger.layers import Layers
 from binheft.model.arrays import (
     NOWHERE,
     Ints,
-    containing,
     ints,
     pick,
     run_starts,
     sorted_with_order,
 )
-from binheft.model.image import References
+from binheft.model.image import Ranges, References
 from binheft.model.names import combined_hashes
 from binheft.model.symbols import Symbols
 
@@ -41,7 +40,7 @@ def in_order_of_names(references: References, symbols: Symbols) -> References:
     """
     last = np.iinfo(np.int64).max
     name = ints(combined_hashes(hash_free_names(symbols.name)[0].hashes(), symbols.size) >> 2)
-    holder = containing(symbols.position, symbols.position + symbols.size, references.source)
+    holder = Ranges(symbols.position, symbols.size).at(references.source)
     rank = np.append(name, last)[holder]
     targets, order = sorted_with_order(references.target)
     first = np.flatnonzero(run_starts(targets))

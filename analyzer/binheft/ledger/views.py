@@ -77,10 +77,6 @@ class _Aliases:
         return tuple(sorted(set(map(display_name, others)) - {display_name(own)})) if others else ()
 
 
-def view_names(ledger: Ledger, view: str) -> list[str]:
-    return sorted(grouping_of(ledger, view).all_texts())
-
-
 def view_rows(ledger: Ledger, view: str, name: str) -> Bools:
     """The rows that have this name in a view. A namespace may be an inner one, `a::b`."""
     inner = view == "namespace" and "::" in name

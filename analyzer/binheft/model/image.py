@@ -149,7 +149,7 @@ class Mode(IntEnum):
 
 
 @frozen
-class Modes:
+class Modes(Columns):
     """From each of these sorted positions on, the code is in this Mode."""
 
     position: Ints = field(default_factory=ints)

@@ -160,16 +160,16 @@ class Ledger:
     format: str
     architecture: str
     compiler: str
-    file: Ints
-    vm: Ints
+    file: Ints = field(default_factory=ints)
+    vm: Ints = field(default_factory=ints)
     """Both may be 32 bits wide."""
-    classes: Ints
+    classes: Ints = field(default_factory=ints)
     """A Class for each row."""
-    kinds: Ints
+    kinds: Ints = field(default_factory=ints)
     """A Kind for each row."""
-    inferred: Bools
+    inferred: Bools = field(default_factory=lambda: np.zeros(0, bool))
     """The row's size comes from the gap to the next thing known."""
-    labels: dict[str, Labels]
+    labels: dict[str, Labels] = field(default_factory=dict)
     """Always section, segment, member and slice; when attributed, symbol, unit and library."""
     aliases: Aliases = field(default_factory=Aliases)
     sources: tuple[str, ...] = ()

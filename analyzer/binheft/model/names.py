@@ -193,9 +193,8 @@ class Names:
         found = np.zeros(len(self), bool)
         for suffix in suffixes:
             length = np.minimum(self.lengths, len(suffix))
-            found |= Names(self.blob, self.starts + self.lengths - length, length).startswith(
-                suffix
-            )
+            tails = Names(self.blob, self.starts + self.lengths - length, length)
+            found |= tails.startswith(suffix)
         return found
 
     def equals(self, *names: bytes) -> Bools:

@@ -24,6 +24,7 @@ from binheft.model.arrays import (
     offsets_of,
     pick,
     run_starts,
+    spread,
 )
 from binheft.model.columns import Columns
 from binheft.model.frozen import frozen
@@ -146,6 +147,10 @@ class Sections(Columns):
     def index_of(self, positions: Ints) -> Ints:
         """The section that holds each position, or NOWHERE."""
         return containing(self.start, self.end, positions)
+
+    def entries(self, rows: Ints, size: int) -> Ints:
+        """The position of each entry, in these sections that are tables."""
+        return spread(self.start[rows], self.file_size[rows] // size, size)
 
     def up_to_next(self, starts: Ints) -> Ints:
         """How far it is from each of these sorted positions to the next, or its section's end."""

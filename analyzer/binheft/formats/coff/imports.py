@@ -24,10 +24,6 @@ _HEADER = np.dtype(
 _IMPORT_CODE = 0
 
 
-def read_import_members(data: Bytes, members: Members) -> Image:
-    return ImportMembers(data, members)
-
-
 class ImportMembers(Image):
     def __init__(self, data: Bytes, members: Members) -> None:
         count = len(members)

@@ -44,13 +44,9 @@ from binheft.model.symbols import SymbolFlag, Symbols
 _NO_DUPLICATES, _ASSOCIATIVE = 1, 5
 
 
-def read_coff_objects(data: Bytes, members: Members) -> Image:
-    return CoffObjects(Headers.read(data, members))
-
-
 class CoffObjects(Image):
-    def __init__(self, headers: Headers) -> None:
-        self._headers = headers
+    def __init__(self, data: Bytes, members: Members) -> None:
+        self._headers = headers = Headers.read(data, members)
         self._tables = RelocationTables.read(headers)
         headers.require_contents()
         declared = section_rows(headers)
@@ -63,10 +59,10 @@ class CoffObjects(Image):
             Format.COFF,
             architecture(machine),
             False,
-            headers.data,
-            cover(rows, headers.data, headers.members),
+            data,
+            cover(rows, data, members),
             4 if machine in (I386, ARMNT) else 8,
-            members=headers.members.name,
+            members=members.name,
         )
 
     @cached_property

@@ -8,6 +8,7 @@ from binheft.files import release
 from binheft.formats.coff.headers import AMD64, ARM64, ARM64EC, ARM64X, ARMNT, I386
 from binheft.formats.coff.sections import RELOCATION, RelocationTables
 from binheft.formats.coff.symbols import SymbolTable
+from binheft.formats.machines.machine import scattered, signed
 from binheft.formats.machines.x86_encoding import immediate_length
 from binheft.formats.tables import inside, nearest, owners
 from binheft.model.arrays import NOWHERE, Ints, among, gather, ints, pick, spread
@@ -88,6 +89,5 @@ def _addends(symbols: SymbolTable, machine: Ints, kind: Ints, place: Ints) -> tu
         addend[plain] = word[plain]
     arm64 = np.flatnonzero(among(machine, _ARM64))
     pages = arm64[among(kind[arm64], (_ARM64_PAGE, _ARM64_ADR))]
-    immediate = word[pages] >> 29 & 3 | word[pages] >> 3 & 0x1FFFFC
-    addend[pages] = (immediate ^ 1 << 20) - (1 << 20)
+    addend[pages] = signed(scattered(word[pages], (5, 19), (29, 2)), 21)
     return addend, arm64[among(kind[arm64], _ARM64_PAGE_OFFSETS)]

@@ -13,11 +13,9 @@ from binheft.model.arrays import (
     NOWHERE,
     Ints,
     among,
-    gather,
     ints,
     pick,
     rows_of,
-    spread,
 )
 from binheft.model.frozen import frozen
 from binheft.model.image import Claim, Image, Kind, References
@@ -42,10 +40,7 @@ class Descriptors:
 
     def in_table(self, table: SymbolTable) -> SymbolTable:
         symbols = replace(table.symbols, position=self.followed(table.symbols.position))
-        claims = [
-            claim if claim.cause is None else replace(claim, cause=self.followed(claim.cause))
-            for claim in table.claims
-        ]
+        claims = [replace(claim, cause=self.followed(claim.causes)) for claim in table.claims]
         anchor = np.where(table.is_section, table.anchor, self.followed(table.anchor))
         return replace(table, symbols=symbols, anchor=anchor, claims=claims)
 
@@ -65,10 +60,8 @@ def read_descriptors(
     sections = image.sections
     rows = sections.named(".opd")
     if image.linked:
-        counts = sections.file_size[rows] // _WORD
-        position = spread(sections.start[rows], counts, _WORD)
-        offset = spread(sections.file_offset[rows], counts, _WORD)
-        address = ints(gather(image.data, offset, flavour.word))
+        position = sections.entries(rows, _WORD)
+        address = image.numbers_at(position, flavour.word)
         code = np.where(address != 0, sections.at_address(address), NOWHERE)
     else:
         patched = headers.row(headers.member, headers.info)

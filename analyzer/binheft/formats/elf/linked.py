@@ -104,7 +104,7 @@ class LinkedElf(ElfImage):
         ]
         if self.firmware:
             found.append(Recovered("", reservations(self, self._table.anchor)))
-        return [each for each in found if len(each.symbols)]
+        return found
 
     @cached_property
     def _go(self) -> go.GoTable:

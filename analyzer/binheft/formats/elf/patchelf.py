@@ -13,14 +13,14 @@ _SAMPLES = 1 << 12
 
 
 def with_leftovers(sections: Sections, data: Bytes, first_gap: int) -> Sections:
-    """The same rows, of which those from `first_gap` on lie between the file's own sections."""
+    """The same rows of a linked file, of which those from `first_gap` on lie between its own."""
     gaps = np.flatnonzero(~sections.has(SectionFlag.FILLER)[first_gap:]) + first_gap
     rows = ints([row for row in gaps.tolist() if _is_filled(sections, data, row)])
     name = Names.of(["[left by patchelf]"]).take(filled(len(rows), 0))
     flags = sections.flags.copy()
     flags[rows] |= int(SectionFlag.LEFTOVER)
-    renamed = sections.name.replaced(rows, name), sections.label.replaced(rows, name)
-    return replace(sections, name=renamed[0], label=renamed[1], flags=flags)
+    names = sections.name.replaced(rows, name)
+    return replace(sections, name=names, label=names, flags=flags)
 
 
 def _is_filled(sections: Sections, data: Bytes, row: int) -> bool:

@@ -37,9 +37,8 @@ class ArmIndex:
     a table in .ARM.extab that has it."""
 
     def __init__(self, image: Image, rows: Ints) -> None:
-        sections = image.sections
         self._image, self._word = image, f"{image.byte_order}u4"
-        self._entry = spread(sections.start[rows], sections.file_size[rows] // 8, 8)
+        self._entry = image.sections.entries(rows, 8)
         self._function = self._followed(self._entry)
         self._unwinding = image.numbers_at(self._entry + 4, self._word)
 

@@ -16,7 +16,6 @@ from binheft.formats.macho.commands import (
     EXECUTABLE,
     POSITION_INDEPENDENT,
     Command,
-    Commands,
     read_commands,
 )
 from binheft.formats.macho.fixups import Fixups, read_chains
@@ -25,7 +24,12 @@ from binheft.formats.macho.segments import linked_sections, loaded_segments, req
 from binheft.formats.macho.symbols import EXTERNAL, STAB, SymbolTable
 from binheft.formats.macho.unwind import unwind_info_claims
 from binheft.formats.stubs import shared_stubs, stub_symbols
-from binheft.formats.tables import whole_sections, without_prefix
+from binheft.formats.tables import (
+    exported_symbols,
+    imported_symbols,
+    whole_sections,
+    without_prefix,
+)
 from binheft.model.arrays import (
     NOWHERE,
     Bytes,
@@ -48,13 +52,10 @@ from binheft.model.symbols import SymbolFlag, Symbols
 _TOOLS = {1: "clang", 2: "swift", 3: "ld64", 4: "ld64.lld"}
 
 
-def read_macho(data: Bytes, offset: int, size: int) -> Image:
-    return MachOImage(data, read_commands(data, whole(offset, size), 0))
-
-
 class MachOImage(Image):
-    def __init__(self, data: Bytes, commands: Commands) -> None:
-        members = whole(commands.start, commands.size)
+    def __init__(self, data: Bytes, offset: int, size: int) -> None:
+        members = whole(offset, size)
+        commands = read_commands(data, members, 0)
         require_contents(commands)
         self._commands, self.table = commands, SymbolTable(data, members, [commands])
         loaded = loaded_segments(commands)
@@ -105,30 +106,21 @@ class MachOImage(Image):
 
     def _bound_symbols(self, imports: Names, known: Symbols) -> Symbols:
         names = without_prefix(imports, imports.startswith(b"_")).unique()[1]
-        names = names.take(~among(names.hashes(), known.name.hashes())).packed()
-        flags = filled(len(names), SymbolFlag.GLOBAL | SymbolFlag.UNDEFINED)
-        return Symbols.of(names, filled(len(names), NOWHERE), filled(len(names), 0), flags)
+        return imported_symbols(names.take(~among(names.hashes(), known.name.hashes())).packed())
 
     def _trie_symbols(self) -> Symbols:
         names, offsets = dyld.read_export_trie(self.data, self._commands)
         position = np.where(offsets, self.sections.at_address(self.base_address + offsets), NOWHERE)
-        in_code = self.sections.in_class(position, Class.CODE)
-        flags = int(SymbolFlag.GLOBAL | SymbolFlag.EXPORTED | SymbolFlag.UNSIZED)
-        return Symbols.of(
-            without_prefix(names, names.startswith(b"_")),
-            position,
-            filled(len(position), 0),
-            flags + ints(in_code) * int(SymbolFlag.FUNCTION),
-        )
+        names = without_prefix(names, names.startswith(b"_"))
+        return exported_symbols(self.sections, names, position)
 
     @cached_property
     def recovered(self) -> list[Recovered]:
-        found = [
+        return [
             Recovered(objc.SOURCE, objc.objc_symbols(self)),
             Recovered(go.SOURCE, self._go.functions),
             Recovered("", self._stubs),
         ]
-        return [each for each in found if len(each.symbols)]
 
     @cached_property
     def _go(self) -> go.GoTable:
@@ -247,10 +239,7 @@ class MachOImage(Image):
         if not len(rows):
             return ints()
         if self.fixed_address:
-            starts = self.sections.start[rows]
-            slots = spread(
-                starts, self.sections.file_size[rows] // self.pointer_size, self.pointer_size
-            )
+            slots = self.sections.entries(rows, self.pointer_size)
             found = self.sections.at_address(self._words_at(slots))
         else:
             found = self.pointers.target[among(self.sections.index_of(self.pointers.source), rows)]

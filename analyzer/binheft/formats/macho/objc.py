@@ -92,9 +92,7 @@ class _Metadata:
 
     def _listed(self, section: str) -> Ints:
         sections = self._image.sections
-        rows = sections.named(section)
-        slots = spread(sections.start[rows], sections.file_size[rows] // self._width, self._width)
-        listed = self._field(slots, 0)
+        listed = self._field(sections.entries(sections.named(section), self._width), 0)
         return listed[listed >= 0]
 
     def _field(self, structures: Ints, index: int, skipped: int = 0) -> Ints:

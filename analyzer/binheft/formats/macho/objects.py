@@ -25,16 +25,12 @@ from binheft.model.sections import Class, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
 
-def read_macho_objects(data: Bytes, members: Members) -> Image:
-    files = [read_commands(data, members, member) for member in range(len(members))]
-    if len({(file.cpu, file.order, file.pointer_size) for file in files}) > 1:
-        names = " and ".join(sorted({file.architecture for file in files}))
-        raise MalformedError(f"has members for different architectures: {names}")
-    return MachOObjects(data, members, files)
-
-
 class MachOObjects(Image):
-    def __init__(self, data: Bytes, members: Members, files: list[Commands]) -> None:
+    def __init__(self, data: Bytes, members: Members) -> None:
+        files = [read_commands(data, members, member) for member in range(len(members))]
+        if len({(file.cpu, file.order, file.pointer_size) for file in files}) > 1:
+            names = " and ".join(sorted({file.architecture for file in files}))
+            raise MalformedError(f"has members for different architectures: {names}")
         rows: list[Section] = []
         tables: list[Section] = []
         for member, file in enumerate(files):

@@ -49,8 +49,8 @@ def unwind_info_claims(image: Image, section: int) -> list[Claim]:
 def compact_unwind_claims(image: Image) -> list[Claim]:
     """Each record: function, length, encoding, personality, exception table."""
     sections, references, width = image.sections, image.references, image.pointer_size
-    rows, step = sections.named("__compact_unwind"), 3 * width + 8
-    record = spread(sections.start[rows], sections.file_size[rows] // step, step)
+    step = 3 * width + 8
+    record = sections.entries(sections.named("__compact_unwind"), step)
     function, table = (references.starting_at(record + at).target for at in (0, step - width))
     return [
         entries(Kind.UNWIND, _RECORDS, record, step, function),

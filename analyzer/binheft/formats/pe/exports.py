@@ -7,12 +7,13 @@ import numpy as np
 from binheft.formats.coff.headers import ARMNT
 from binheft.formats.pe.headers import Directory
 from binheft.formats.pe.mapping import Mapping
-from binheft.model.arrays import NOWHERE, Ints, filled, ints
+from binheft.formats.tables import exported_symbols
+from binheft.model.arrays import NOWHERE, Ints, ints
 from binheft.model.errors import MalformedError
 from binheft.model.image import Claim, Kind
 from binheft.model.names import Names
 from binheft.model.sections import Class
-from binheft.model.symbols import SymbolFlag, Symbols
+from binheft.model.symbols import Symbols
 
 _FIELDS = ("module", "base", "slots", "names", "slot_table", "name_table", "ordinal_table")
 _DIRECTORY = np.dtype([("versions", "V12"), *((field, "<u4") for field in _FIELDS)])
@@ -35,7 +36,7 @@ class Exports:
         self._target = np.where(forwarded, NOWHERE, mapping.position(slots))
         if mapping.headers.coff.machine[0] == ARMNT:
             # The low bit of a function's address selects Thumb code.
-            self._target -= (slots & 1) * self._in_code(self._target)
+            self._target -= (slots & 1) * mapping.sections.in_class(self._target, Class.CODE)
         self._names = mapping.strings(self._name_rva)
 
     def _table(self, table: str, count: str, dtype: str) -> Ints:
@@ -44,23 +45,14 @@ class Exports:
             raise MalformedError("damaged: the export table runs past the end of its section")
         return ints(values)
 
-    def _in_code(self, position: Ints) -> Ints:
-        sections = self._mapping.sections
-        return ints(sections.in_class(position, Class.CODE))
-
     def symbols(self) -> Symbols:
         unnamed = self._target >= 0
         unnamed[self._slot] = False
         slots = np.flatnonzero(unnamed)
         ordinals = Names.of(f"ordinal {slot + self._header['base']}" for slot in slots.tolist())
         position = self._target[np.concatenate([self._slot, slots])]
-        flags = SymbolFlag.GLOBAL | SymbolFlag.EXPORTED | SymbolFlag.UNSIZED
-        return Symbols.of(
-            Names.concat([self._names, ordinals]),
-            position,
-            filled(len(position), 0),
-            int(flags) + self._in_code(position) * int(SymbolFlag.FUNCTION),
-        )
+        names = Names.concat([self._names, ordinals])
+        return exported_symbols(self._mapping.sections, names, position)
 
     def claims(self) -> list[Claim]:
         """The entries that each export causes. The directory's own claim takes the rest."""

@@ -13,6 +13,7 @@ from binheft.model.arrays import Bytes, as_signed
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
 
+LLD_LINK = "lld-link"
 _SIGNATURE_POINTER = 0x3C
 _RELOCATIONS_STRIPPED = 1
 # The products in a Rich header that are MSVC's linker, from Visual Studio 2015 on.
@@ -49,6 +50,7 @@ class PeHeaders:
     pointer_size: int
     size: int
     alignment: int
+    file_alignment: int
     entry_point: int
     fixed_address: bool
     linker: str
@@ -83,6 +85,7 @@ def read_headers(data: Bytes) -> PeHeaders:
         8 if parsed.PE_TYPE == pefile.OPTIONAL_HEADER_MAGIC_PE_PLUS else 4,
         max(optional.SizeOfHeaders, table_end),
         optional.SectionAlignment,
+        optional.FileAlignment,
         optional.AddressOfEntryPoint,
         bool(parsed.FILE_HEADER.Characteristics & _RELOCATIONS_STRIPPED),
         _linker(parsed),
@@ -99,4 +102,4 @@ def _linker(parsed: pefile.PE) -> str:
     if major == _GNU_LINKER:
         return f"GNU ld {version}"
     # lld writes no Rich header, and calls itself 14.0 whatever its version.
-    return "lld-link" if version == "14.0" else ""
+    return LLD_LINK if version == "14.0" else ""

@@ -19,7 +19,7 @@ from binheft.formats.pe.directories import (
     tls_template,
 )
 from binheft.formats.pe.exports import Exports
-from binheft.formats.pe.headers import Directory, PeHeaders, read_headers
+from binheft.formats.pe.headers import Directory, read_headers
 from binheft.formats.pe.imports import Imports
 from binheft.formats.pe.initializers import find_initializers
 from binheft.formats.pe.mapping import Mapping
@@ -29,22 +29,19 @@ from binheft.formats.pe.unwind import Unwind
 from binheft.model.arrays import NOWHERE, Bytes, Ints, filled, joined
 from binheft.model.image import Claim, DebugLink, Image, Kind, Ranges, Recovered, References
 from binheft.model.names import to_text
-from binheft.model.platforms import Architecture, Format
+from binheft.model.platforms import Format
 from binheft.model.symbols import Symbols
 
 # GCC's version is in `.rdata$zzz`, which sorts last.
 _GCC_VERSION_REACH = 1 << 16
 
 
-def read_pe(data: Bytes) -> Image:
-    return PeImage(data, read_headers(data))
-
-
 class PeImage(Image):
-    def __init__(self, data: Bytes, headers: PeHeaders) -> None:
+    def __init__(self, data: Bytes) -> None:
+        headers = read_headers(data)
         super().__init__(
             Format.PE,
-            Architecture(architecture(int(headers.coff.machine[0]))),
+            architecture(int(headers.coff.machine[0])),
             True,
             data,
             pe_sections(data, headers),
@@ -53,14 +50,14 @@ class PeImage(Image):
             fixed_address=headers.fixed_address,
             segments=[HEADERS, *headers.coff.section_names.texts()],
         )
-        self._headers = headers
+        self.headers = headers
         self._mapping = Mapping(data, self.sections, headers)
         if Directory.CLR in headers.directories:
             self.notes.append("This is a .NET assembly: its IL and metadata count as code.")
 
     @cached_property
     def _table(self) -> SymbolTable:
-        return SymbolTable(self._headers.coff)
+        return SymbolTable(self.headers.coff)
 
     @cached_property
     def _exports(self) -> Exports:
@@ -69,7 +66,7 @@ class PeImage(Image):
     @cached_property
     def _imports(self) -> list[Imports]:
         kinds = (Directory.IMPORTS, Directory.DELAY_IMPORTS)
-        return [Imports(self._mapping, kind) for kind in kinds if kind in self._headers.directories]
+        return [Imports(self._mapping, kind) for kind in kinds if kind in self.headers.directories]
 
     @cached_property
     def _relocations(self) -> BaseRelocations:
@@ -99,7 +96,7 @@ class PeImage(Image):
 
     @cached_property
     def recovered(self) -> list[Recovered]:
-        return [Recovered(go.SOURCE, self._go.functions)] if len(self._go.functions) else []
+        return [Recovered(go.SOURCE, self._go.functions)]
 
     @cached_property
     def _go(self) -> go.GoTable:
@@ -111,14 +108,13 @@ class PeImage(Image):
 
     @cached_property
     def stripped(self) -> bool:
-        return not self._headers.coff.symbol_count[0]
+        return not self.headers.coff.symbol_count[0]
 
     @cached_property
     def pointers(self) -> References:
         slots = joined([imports.slots for imports in self._imports])
         symbol = np.arange(len(self.symbols) - len(slots), len(self.symbols))
-        held = slots >= 0
-        imported = References(slots[held], filled(int(held.sum()), NOWHERE), symbol[held])
+        imported = References(slots, filled(len(slots), NOWHERE), symbol).take(slots >= 0)
         return References.concat([self._relocations.pointers(), imported])
 
     @cached_property
@@ -147,7 +143,7 @@ class PeImage(Image):
 
     @cached_property
     def entry_points(self) -> Ints:
-        entry = self._mapping.position(self._headers.entry_point)
+        entry = self._mapping.position(self.headers.entry_point)
         found = np.concatenate([entry, tls_callbacks(self._mapping)])
         return found[found >= 0]
 
@@ -171,7 +167,7 @@ class PeImage(Image):
 
     @cached_property
     def compiler(self) -> str:
-        linker = self._headers.linker
+        linker = self.headers.linker
         if linker.startswith("GNU"):
             for section in self.sections.named(".rdata").tolist():
                 tail = self.contents(section)[-_GCC_VERSION_REACH:].tobytes()

@@ -7,12 +7,12 @@ import ordlookup
 
 from binheft.formats.pe.headers import Directory
 from binheft.formats.pe.mapping import Mapping
-from binheft.formats.tables import owners
-from binheft.model.arrays import NOWHERE, Ints, filled, ints, joined, spread
+from binheft.formats.tables import imported_symbols, owners
+from binheft.model.arrays import Ints, ints, joined, spread
 from binheft.model.errors import MalformedError
 from binheft.model.image import Claim, Kind
 from binheft.model.names import Names
-from binheft.model.symbols import SymbolFlag, Symbols
+from binheft.model.symbols import Symbols
 
 _DESCRIPTOR = np.dtype([("lookup", "<u4"), ("bound", "V8"), ("dll", "<u4"), ("addresses", "<u4")])
 _DELAY_DESCRIPTOR = np.dtype(
@@ -73,9 +73,7 @@ class Imports:
         rows = np.flatnonzero(self._lookups < 0)
         libraries = self.libraries.take(owners(self._counts)[rows]).tolist()
         ordinals = map(_ordinal_name, libraries, (self._lookups[rows] & 0xFFFF).tolist())
-        names = self._names.replaced(rows, Names.of(ordinals))
-        count, flags = len(names), SymbolFlag.GLOBAL | SymbolFlag.UNDEFINED
-        return Symbols.of(names, filled(count, NOWHERE), filled(count, 0), filled(count, flags))
+        return imported_symbols(self._names.replaced(rows, Names.of(ordinals)))
 
     def claims(self) -> list[Claim]:
         claim, kind = self._mapping.claim, Kind.STRUCTURE

@@ -2,6 +2,7 @@
 
 from binheft.formats.pe.debug import Group
 from binheft.formats.pe.directories import tls_callbacks
+from binheft.formats.pe.headers import LLD_LINK
 from binheft.formats.pe.mapping import Mapping
 from binheft.model.arrays import Ints, among, ints, joined
 from binheft.model.image import Image
@@ -31,7 +32,7 @@ def _tables(image: Image, mapping: Mapping, groups: list[Group]) -> Ints | None:
         # mingw's list starts with -1 and ends with 0.
         rva = int(mapping.rva_of(image.sections.address_of(listed[:1]))[0])
         return ints(mapping.until_zero(rva + width, pointer))
-    if image.compiler == "lld-link":
+    if mapping.headers.linker == LLD_LINK:
         # lld-link keeps .CRT apart, with C++ initialisers first, unless it links for mingw.
         for section in image.sections.named(".CRT").tolist():
             rva = int(image.sections.address[section]) - image.base_address

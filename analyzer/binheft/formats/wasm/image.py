@@ -30,12 +30,9 @@ class _Entry(NamedTuple):
     name_entry: tuple[int, int] = (NOWHERE, 0)
 
 
-def read_wasm(data: Bytes, members: Members) -> Image:
-    return WasmImage(data, members, [read_module(data, members, n) for n in range(len(members))])
-
-
 class WasmImage(Image):
-    def __init__(self, data: Bytes, members: Members, modules: list[Module]) -> None:
+    def __init__(self, data: Bytes, members: Members) -> None:
+        modules = [read_module(data, members, member) for member in range(len(members))]
         linked = (
             len(modules) == 1 and not modules[0].start and not modules[0].body(CUSTOM, b"linking")
         )
