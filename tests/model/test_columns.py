@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from binheft.formats.layout import Section, sections_of
 from binheft.ledger.painting import Canvas
-from binheft.model.arrays import factorize, ints
+from binheft.model.arrays import factorize, ints, rows_of
 from binheft.model.errors import BinheftError
 from binheft.model.names import Names
 from binheft.model.sections import Class
@@ -58,7 +58,8 @@ def test_each_byte_goes_to_the_first_layer_and_range_that_asks(layers) -> None:
             expected |= dict.fromkeys(taken, row)
             free -= taken
         pieces = canvas.take(*np.array(layer, np.int64).reshape(-1, 2).T)
-        got = [(p + i, row) for p, size, row in zip(*pieces, strict=True) for i in range(size)]
+        columns = zip(pieces.position, pieces.size, pieces.row, strict=True)
+        got = [(p + i, row) for p, size, row in columns for i in range(size)]
         assert got == sorted(expected.items())
 
 
@@ -90,3 +91,26 @@ def test_unclear_sizes_are_refused(typed: str) -> None:
 def test_sizes_as_shown() -> None:
     shown = [format_size(size) for size in (0, 1023, 1024, 98304, 1048575, -10235)]
     assert shown == ["0 B", "1023 B", "1.00 KiB", "96.0 KiB", "1.00 MiB", "-10.0 KiB"]
+
+
+def test_names_that_grow_in_place_leave_their_relatives_alone() -> None:
+    base = Names.concat([Names.of(["first" * 9]), Names.of(["second"])])
+    one, other = (Names.concat([base, Names.of([last])]) for last in ("one", "other"))
+    assert np.shares_memory(base.blob, one.blob)
+    assert [own.texts()[1:] for own in (base, one, other)] == [
+        ["second"],
+        ["second", "one"],
+        ["second", "other"],
+    ]
+
+
+@given(st.lists(st.binary(max_size=100), max_size=8))
+def test_packing_keeps_names_of_every_length(names: list[bytes]) -> None:
+    packed = Names.of(names).take(np.arange(len(names))[::-1]).packed()
+    assert packed.blob.tobytes() == b"".join(reversed(names))
+
+
+@given(st.lists(st.integers(0, 5)), st.lists(st.integers(-1, 6)))
+def test_the_last_row_with_each_key_is_found(keys: list[int], wanted: list[int]) -> None:
+    last = {key: row for row, key in enumerate(keys)}
+    assert rows_of(ints(keys), ints(wanted)).tolist() == [last.get(key, -1) for key in wanted]

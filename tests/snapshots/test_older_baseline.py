@@ -60,3 +60,29 @@ def test_a_function_in_the_place_of_another_takes_its_table_entries_too():
 
     assert changes(BASELINE) == changes("today.binheft")
     assert changes(BASELINE).keys() == {"run", "fly"}
+
+
+def test_a_corrected_extent_is_no_change_since_a_snapshot_from_before_it(monkeypatch):
+    def library(size):
+        source = f"extern int x; int x; char own[{size}] = {{1}}; int main() {{ return own[x]; }}"
+        run("x86_64-w64-mingw32-gcc", "-xc", "-", "-o", "a.exe", stdin=source)
+        return "a.exe"
+
+    def changes():
+        rows = report("compare", "old.binheft", "a.exe", "--by=symbol")["rows"]
+        return {row["name"]: row["delta"]["vm"] for row in rows}
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("binheft.ledger.attribution._ONE_WORD", (b"__dso_handle",))
+        earlier.setattr("binheft.ledger.sections.REVISION", 0)
+        cli("snapshot", library(4096), "--output", "old.binheft")
+    assert _refptr_sizes("old.binheft") != _refptr_sizes("a.exe") == {8}
+    assert changes() == {}
+    library(8192)
+    assert changes() == {"own": 4096}
+    assert report("compare", "old.binheft", "a.exe")["totals"]["stripped"]["delta"] == 4096
+
+
+def _refptr_sizes(path):
+    rows = report("size", path, "--by=symbol", "--only=rodata", "--match=^.refptr", "--top=0")
+    return {row["vm"] for row in rows["rows"]}

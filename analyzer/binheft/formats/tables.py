@@ -23,6 +23,7 @@ from binheft.model.arrays import (
     ints,
     offsets_of,
     pick,
+    roomy,
 )
 from binheft.model.errors import MalformedError
 from binheft.model.frozen import frozen
@@ -123,8 +124,8 @@ class StringTables:
         head = data[:0] if head is None else head
         # A NUL after each, so that a damaged table's last name does not run into the next.
         base = len(head) + offsets_of(size + 1)
-        blob = np.zeros(len(head) + int(size.sum()) + len(size), np.uint8)
-        blob[: len(head)] = head
+        blob = roomy(len(head) + int(size.sum()) + len(size))
+        blob[: len(head)], blob[base + size] = head, 0
         for rows in batches(size, _RELEASE_EVERY):
             for to, start, length in np.column_stack([base, offset, size])[rows].tolist():
                 blob[to : to + length] = data[start : start + length]

@@ -84,8 +84,9 @@ def paint_literals(layers: Layers, image: Image, literals: Literals, referrers: 
 def _quoted(data: Bytes, first: Ints, characters: Ints, step: int) -> Names:
     shown = np.minimum(characters, _QUOTED_CHARACTERS)
     names, text = _bracketed(b'[string "' if step == 1 else b'[string u"', shown, b'"]')
-    for rows in batches(shown, 1 << 16):
-        names.blob[spread(text[rows], shown[rows])] = data[spread(first[rows], shown[rows], step)]
+    if step > 1:
+        data, first = data[spread(first, shown, step)], offsets_of(shown)
+    Names(data, first, shown).copy_into(names.blob, text)
     for back in (1, 2, 3):
         names.blob[(text + shown)[characters > shown] - back] = ord(".")
     return names

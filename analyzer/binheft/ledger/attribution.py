@@ -36,8 +36,8 @@ _VTABLES = (b"_ZTV", b"_ZTT", b"_ZTC", b"??_7", b"??_8")
 _RTTI = (b"_ZTI", b"_ZTS", b"??_R")
 _SAMPLE = 4096
 
-# The C runtime gives it no size, and it comes just before the first variables of a program.
-_ONE_WORD = (b"__dso_handle",)
+# They have no size, and come just before what has no name. mingw's second holds an address.
+_ONE_WORD = (b"__dso_handle", b".refptr.")
 
 
 def attribute(
@@ -145,9 +145,7 @@ def _longest_extents(image: Image, unsized: Symbols, exports_only: bool) -> Ints
     # A function that an unwind table knows has its end from there.
     doubtful &= ~among(unsized.position, image.functions.position)
     longest = np.where(doubtful, LONGEST_UNSIZED, image.sections.span)
-    # mingw's `.refptr.X` holds the address of X.
-    one_word = unsized.name.equals(*_ONE_WORD) | unsized.name.startswith(b".refptr.")
-    longest[one_word] = image.pointer_size
+    longest[unsized.name.startswith(*_ONE_WORD)] = image.pointer_size
     return longest
 
 

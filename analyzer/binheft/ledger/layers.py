@@ -135,10 +135,10 @@ class Layers:
         ranges = np.diff(np.searchsorted(position, self.sections.start), append=len(position))
         section = np.repeat(np.arange(len(ranges), dtype=np.int32), ranges)
         # A string says more about itself than the address of a nameless function would.
-        keeps_text = ((kind == Kind.STRING) | (kind == Kind.WIDE_STRING)) & (
-            kind[root] == Kind.FUNCTION
-        )
-        owner = np.where(keeps_text, owner, owner[root])
+        texts = np.flatnonzero(among(kind, (Kind.STRING, Kind.WIDE_STRING)))
+        texts = texts[kind[root[texts]] == Kind.FUNCTION]
+        own, owner = owner[texts], owner.take(root)
+        owner[texts] = own
         names = Names.concat(self._names)
         roles = np.repeat(np.array(self._roles, np.int8), list(map(len, self._names)))
         classes = self.sections.classes.astype(np.int8)[section]

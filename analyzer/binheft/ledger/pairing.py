@@ -1,7 +1,7 @@
 """Telling which file of one release is which file of another."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
@@ -25,7 +25,8 @@ def pair_paths(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
     """
     paths = [*before, *after]
     pairs = Pairs(np.arange(len(paths)) < len(before))
-    for depth, likeness in product(_DEPTHS, (str, _digits_masked, _unversioned)):
+    likenesses: list[Callable[[str], str]] = [str, _digits_masked, _unversioned]
+    for depth, likeness in product(_DEPTHS, likenesses):
         rows = zip(paths, pairs.free.tolist(), strict=True)
         keys = Names.of(likeness(_tail(path, depth)) if free else "" for path, free in rows)
         pairs.join_lone(keys.hashes())

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from binheft.model.arrays import Bools, Ints, ints, run_starts, sum_by
+from binheft.model.arrays import Bools, Ints, among, ints, run_starts, sum_by
 from binheft.model.frozen import frozen
 from binheft.model.image import Kind
 from binheft.model.ledger import Ledger
@@ -41,7 +41,9 @@ class Sums:
         """`kept` is for the rows of each ledger in turn. The others count for nothing."""
         sides = [ledger.sizes() for ledger in ledgers]
         for ledger, side in zip(ledgers, sides, strict=True):
-            side[Measure.GAPS] = ledger.vm * ((ledger.kinds == Kind.PADDING) & (ledger.file == 0))
+            side[Measure.GAPS] = ledger.vm * (
+                among(ledger.kinds, [Kind.PADDING]) & (ledger.file == 0)
+            )
         # Flash and RAM are compared only where both builds have them.
         sides = [{m: side[m] for m in side if all(m in own for own in sides)} for side in sides]
         sums = Sums(sides[0] if len(sides) > 1 else {}, sides[-1])

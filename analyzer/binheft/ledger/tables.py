@@ -69,8 +69,11 @@ def chain_ends(points: Ints, starts: Ints, longest_step: int) -> Ints:
 
 def _unowned_pointers(layers: Layers, image: Image, references: References) -> References:
     """Those in read-only data, in order."""
-    rows = np.flatnonzero(image.class_at(references.source) == Class.RODATA)
-    rows = rows[layers.canvas.gap_of(references.source[rows]) >= 0]
+    free = layers.canvas.free(image.class_at(layers.canvas.starts) == Class.RODATA)
+    # Most are in code, which lies all before or after.
+    low, high = free.position.min(initial=image.sections.span), free.end.max(initial=0)
+    rows = np.flatnonzero((references.source >= low) & (references.source < high))
+    rows = rows[free.at(references.source[rows]) >= 0]
     rows = rows[stable_order(references.source[rows])]
     return References.between(references.source[rows], references.target[rows])
 

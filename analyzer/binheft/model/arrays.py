@@ -52,17 +52,21 @@ class _Roomy(np.ndarray[Any, Any]):
     used = 0
 
 
+def roomy(size: int) -> Bytes:
+    """Bytes, not yet set, that `appended` can add to in place."""
+    room = _Roomy(2 * size, np.uint8)
+    room.used = size
+    return np.ndarray(size, np.uint8, room)
+
+
 def appended(parts: Sequence[Bytes]) -> Bytes:
     """The parts end to end. A table of names grows several times, so it is seldom copied."""
     room, size = parts[0].base, sum(map(len, parts))
-    if isinstance(room, _Roomy) and room.used == len(parts[0]) and size <= len(room):
-        parts = parts[1:]
-    else:
-        room = _Roomy(size + size // 2, np.uint8)
-    whole: Bytes = np.ndarray(size, np.uint8, room)
-    start, room.used = room.used, size
-    np.concatenate(parts, out=whole[start:])
-    return whole
+    if not (isinstance(room, _Roomy) and room.used == len(parts[0]) and size <= len(room)):
+        return np.concatenate(parts, out=roomy(size))
+    np.concatenate(parts[1:], out=room[room.used : size])
+    room.used = size
+    return np.ndarray(size, np.uint8, room)
 
 
 def offsets_of(sizes: Ints) -> Ints:
@@ -187,7 +191,7 @@ def distinct(values: Ints) -> Ints:
 
 
 def among(values: Records, others: Records | Sequence[int]) -> Bools:
-    """np.isin, which is several times slower and imports numpy.ma."""
+    """np.isin, which is slower and imports numpy.ma. Also `==`, which widens to meet an enum."""
     found = np.zeros(np.shape(values), bool)
     if len(others) <= _FEW:
         for other in others:
@@ -263,5 +267,7 @@ def combined_codes(columns: Iterable[Ints]) -> tuple[Ints, Ints]:
 def sum_by(codes: NDArray[Any], values: NDArray[Any], count: int) -> Ints:
     """The sum of the values that have each code. Exact, where np.bincount rounds."""
     sums = np.zeros(count, np.int64)
+    if np.count_nonzero(values) < len(values) // 8:
+        codes, values = codes[rows := np.flatnonzero(values != 0)], values[rows]
     np.add.at(sums, codes, ints(values))
     return sums

@@ -158,6 +158,10 @@ class Names:
     def packed(self) -> Names:
         """The same rows, end to end in a blob of their own."""
         starts, blob = offsets_of(self.lengths), np.empty(int(self.lengths.sum()), np.uint8)
+        self.copy_into(blob, starts)
+        return Names(blob, starts, self.lengths)
+
+    def copy_into(self, blob: Bytes, starts: Ints) -> None:
         # A block costs no more to move than a byte. A name's last overlaps the one before it.
         for width, shorter_than in _BLOCKS:
             rows = np.flatnonzero((self.lengths >= width) & (self.lengths < shorter_than))
@@ -168,7 +172,6 @@ class Names:
                 source[np.cumsum(counts) - 1] -= -self.lengths[own] % width
                 target = source + np.repeat(starts[own] - self.starts[own], counts)
                 at_each_byte(blob, f"V{width}")[target] = gather(self.blob, source, f"V{width}")
-        return Names(blob, starts, self.lengths)
 
     def replaced(self, rows: Ints, others: Names) -> Names:
         """These names, with `others` in place of those at `rows`."""
@@ -181,10 +184,12 @@ class Names:
     def startswith(self, *prefixes: bytes) -> Bools:
         found = np.zeros(len(self), bool)
         for prefix in prefixes:
-            head = np.uint64(int.from_bytes(prefix[:8], "little"))
-            rows = np.flatnonzero((self._heads & _LOW_BYTES[min(len(prefix), 8)]) == head)
+            mask, head = _LOW_BYTES[min(len(prefix), 8)], int.from_bytes(prefix[:8], "little")
+            (rows,) = (self._heads & mask == head).nonzero()
+            if not len(rows):
+                continue
             rows = rows[self.lengths[rows] >= len(prefix)]
-            if len(prefix) > 8 and len(rows):
+            if len(prefix) > 8:
                 rows = rows[gather(self.blob, self.starts[rows], f"S{len(prefix)}") == prefix]
             found[rows] = True
         return found
@@ -200,7 +205,7 @@ class Names:
     def equals(self, *names: bytes) -> Bools:
         found = np.zeros(len(self), bool)
         for name in names:
-            if len(rows := np.flatnonzero(self.lengths == len(name))):
+            if len(rows := (self.lengths == len(name)).nonzero()[0]):
                 found[rows[self.take(rows).startswith(name)]] = True
         return found
 

@@ -10,14 +10,13 @@ from typing import Literal
 import numpy as np
 
 from binheft.formats.layout import Members
-from binheft.formats.tables import owners
+from binheft.formats.tables import StringTables, owners
 from binheft.model.arrays import (
     NOWHERE,
     Bools,
     Bytes,
     Ints,
     among,
-    appended,
     distinct,
     gather,
     has_bits,
@@ -292,14 +291,14 @@ def read_section_headers(
 def strings_in(data: Bytes, offset: Ints, size: Ints, table: Ints, start: Ints) -> Names:
     """For each row, the string at `start` of the section `table`; empty if there is none."""
     used = np.flatnonzero(np.bincount(table[table >= 0], minlength=len(size)))
-    if size[used].sum() > len(data):
+    held = np.clip(size[used], 0, (len(data) - offset[used]).clip(0) * (offset[used] >= 0))
+    if held.sum() > len(data):
         raise MalformedError("damaged: its string tables are larger than the file")
-    end = np.zeros(1, np.uint8)
-    pieces = [piece for i in used.tolist() for piece in (data[offset[i] :][: size[i]], end)]
-    base = np.zeros(len(size) + 1, np.int64)
-    base[used] = offsets_of(ints([len(piece) + 1 for piece in pieces[::2]]))
-    valid = start < np.append(size, 0)[table]
-    return Names.terminated(appended([*pieces, end]), np.where(valid, base[table] + start, -1))
+    # An empty table comes first, for the rows that have none.
+    tables = StringTables.read(data, np.append(0, offset[used]), np.append(0, held))
+    number = np.zeros(len(size) + 1, np.int64)
+    number[used] = 1 + np.arange(len(used))
+    return tables.names(number[table], start)
 
 
 def _section_layout(flavour: Flavour) -> np.dtype[np.void]:

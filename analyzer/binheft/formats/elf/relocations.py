@@ -63,7 +63,7 @@ class Relocations(Columns):
 
     def claim(self, sections: Sections, patched: Ints) -> Claim:
         """Each entry is charged to what it patches."""
-        plain = np.flatnonzero(self.entry >= 0)
+        plain = slice(None) if (self.entry >= 0).all() else self.entry >= 0
         entry = sections.start[self.table[plain]] + self.entry[plain]
         return Claim(
             Kind.RELOCATION, "[relocations]", entry, self.entry_size[plain], patched[plain]

@@ -125,10 +125,10 @@ def _is_wide_move(code: Bytes, modrm: Ints) -> Bools:
 
 
 def _places_of(code: Bytes, mask: int, value: int) -> Ints:
-    """Each offset at which two bytes have these bits, the even ones first."""
-    first, second = code[:-AFTER], code[1 : 1 - AFTER]
-    place = np.flatnonzero((first & mask % 256 == value % 256) & (second & mask >> 8 == value >> 8))
-    return place[np.argsort(place & 1, kind="stable")]
+    """Each offset at which two bytes have these bits."""
+    count = (len(code) - AFTER) // 2
+    halves = (code[shift : shift + 2 * count].view("<u2") for shift in (0, 1))
+    return joined([np.flatnonzero(h & mask == value) * 2 + odd for odd, h in enumerate(halves)])
 
 
 def _branch_targets(window: Window, is_opcode: Bools, width: int) -> Hits:
