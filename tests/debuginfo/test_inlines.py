@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from benchmarks.inlines import agreement
+from binheft.debuginfo.dwarf.sections import DwarfSections
 from binheft.debuginfo.inlines.read import written_in_dwarf
 from binheft.formats.binary import open_binary
 from binheft.ledger.analysis import read_ledger
@@ -242,7 +243,7 @@ def test_code_within_namespaces_and_classes_is_not_leapt_over(tmp_path, monkeypa
     write_sources(tmp_path, {"scopes.cpp": source})
     run("g++", "-shared", "-fPIC", "-g", "scopes.cpp", "-o", "lib.so", cwd=tmp_path)
     image = open_binary(tmp_path / "lib.so").images[0]
-    found = written_in_dwarf(image, image, image.symbols, {"inlined"})["inlined"]
+    found = written_in_dwarf(image, DwarfSections(image), image.symbols, {"inlined"})["inlined"]
     listed = run("llvm-dwarfdump-19", "--debug-info", "lib.so", cwd=tmp_path)
     assert len(found.position) == listed.count("DW_AT_frame_base") > 7
 

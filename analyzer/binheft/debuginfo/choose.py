@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from binheft.debuginfo import separate
+from binheft.debuginfo.dwarf.sections import DwarfSections
 from binheft.debuginfo.locate import Candidate, bundle_files, candidates
 from binheft.files import map_file
 from binheft.formats.binary import open_binary, reading, same_architecture
@@ -23,6 +25,12 @@ _PDB_STARTS = (b"Microsoft ", b"BSJB")
 class DebugFile:
     path: Path
     content: Image | Database
+
+    @cached_property
+    def dwarf(self) -> DwarfSections | None:
+        """Kept, so that each section is inflated once for all views."""
+        found = DwarfSections(self.content) if isinstance(self.content, Image) else None
+        return found if found and "info" in found else None
 
 
 def given_debug_file(image: Image, binary: Path, given: Path) -> DebugFile:
@@ -58,6 +66,13 @@ def _first_match(image: Image, binary: Path, choices: list[Candidate]) -> DebugF
 def _open(image: Image, binary: Path, path: Path) -> DebugFile:
     data = map_file(path)
     content: Image | Database
+
+    @cached_property
+    def dwarf(self) -> DwarfSections | None:
+        """Kept, so that each section is inflated once for all views."""
+        found = DwarfSections(self.content) if isinstance(self.content, Image) else None
+        return found if found and "info" in found else None
+
     with reading(path):
         if data[:16].tobytes().startswith(_PDB_STARTS):
             from binheft.debuginfo.pdb.database import Database

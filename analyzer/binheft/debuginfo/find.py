@@ -42,28 +42,28 @@ def read_debug_info(
     written = _WRITTEN_VIEWS.intersection(views)
     # Causes say for themselves what they lack, where it matters to them.
     for_causes = "author" in views and {"inlined", *ORIGIN_VIEWS}.isdisjoint(views)
-    debug_file = None
+    debug_file, own = None, DebugFile(path, image)
     if not image.linked:
         info = _of_objects(image, path, companions, units)
     else:
-        lacks_dwarf = (units or written) and "info" not in DwarfSections(image)
+        lacks_dwarf = (units or written) and not own.dwarf
         if companions.debug_file:
             debug_file = given_debug_file(image, path, companions.debug_file)
         elif names_pdb(image) or image.stripped or lacks_dwarf:
             debug_file = find_debug_file(image, path)
-        info = _of_linked(image, path, debug_file, companions, units)
+        info = _of_linked(image, path, debug_file or own, companions, units)
         # A file that is there but unusable has its own note, and advice to make one would mislead.
         if info.origins or not info.notes:
             info.notes += _advice(image, info, debug_file, companions, units and not for_causes)
     if written:
-        _add_written(info, image, debug_file or DebugFile(path, image), written)
+        _add_written(info, image, debug_file or own, written)
     return info
 
 
 def _of_linked(
-    image: Image, path: Path, debug_file: DebugFile | None, companions: Companions, units: bool
+    image: Image, path: Path, debug_file: DebugFile, companions: Companions, units: bool
 ) -> DebugInfo:
-    info = _read_debug_file(image, path, debug_file, units)
+    info = _read_debug_file(image, debug_file, units)
     if units and not info.origins and image.format == Format.MACHO:
         _add_debug_map(info, image)
     elif units and image.format == Format.MACHO:
@@ -88,15 +88,15 @@ def _of_objects(image: Image, path: Path, companions: Companions, units: bool) -
         raise BinheftError(f"{path}: {error}") from error
 
 
-def _read_debug_file(image: Image, binary: Path, found: DebugFile | None, units: bool) -> DebugInfo:
-    path, content = (found.path, found.content) if found else (binary, image)
+def _read_debug_file(image: Image, found: DebugFile, units: bool) -> DebugInfo:
+    path, content = found.path, found.content
     with reading(path):
         if not isinstance(content, Image):
             from binheft.debuginfo.pdb.reader import read_pdb
 
             return read_pdb(image, content, path.name, units)
         info = DebugInfo()
-        if found:
+        if content is not image:
             info.symbols = symbols_in(image, content)
             info.sources.append(
                 f"{'dSYM' if image.format == Format.MACHO else 'debug file'} {path.name}"
@@ -106,11 +106,11 @@ def _read_debug_file(image: Image, binary: Path, found: DebugFile | None, units:
                     f"The binary has no build id or debug link, so {path.name} was matched by the "
                     "sizes of its sections only."
                 )
-        dwarf = DwarfSections(content)
+        dwarf = found.dwarf
         symbols = info.symbols if len(info.symbols) else image.symbols
-        if units and "info" in dwarf:
+        if units and dwarf:
             _add_dwarf(info, image, dwarf, symbols, path)
-        elif "info" in dwarf and _tells_statics_apart(dwarf, symbols):
+        elif dwarf and _tells_statics_apart(dwarf, symbols):
             # No view asked for it, so it is no source of names and has no notes.
             _add_dwarf(unasked := DebugInfo(), image, dwarf, symbols, path, own_bytes=False)
             info.origins = unasked.origins
@@ -122,10 +122,9 @@ def _tells_statics_apart(dwarf: DwarfSections, symbols: Symbols) -> bool:
     if dwarf.stored_size("info") > _QUICK_DWARF or not (alike := namesakes(symbols)).any():
         return False
     from binheft.debuginfo.dwarf.line_tables import source_path
-    from binheft.debuginfo.dwarf.units import read_units
 
     try:
-        paths = {source_path(dwarf, unit) for unit in read_units(dwarf)}
+        paths = {source_path(dwarf, unit) for unit in dwarf.units}
     except (MalformedError, TooLargeError):
         return False
     uses = Counter(map(file_name, paths))
@@ -163,8 +162,8 @@ def _add_dwarf(
 
 def _add_written(info: DebugInfo, image: Image, found: DebugFile, views: frozenset[str]) -> None:
     """Where there is no debug information at all, the advice to make some says enough."""
-    dwarf = found.content if isinstance(found.content, Image) else None
-    if "info" not in DwarfSections(dwarf) if dwarf else not info.origins:
+    dwarf = found.dwarf
+    if not dwarf and (isinstance(found.content, Image) or not info.origins):
         if not image.linked and len(image.sections.named(".debug$S")) and "author" not in views:
             info.notes.append(f"{_UNREAD}: objects with CodeView must be linked first.")
         return
@@ -180,7 +179,9 @@ def _add_written(info: DebugInfo, image: Image, found: DebugFile, views: frozens
     except (UnreadableError, MalformedError, TooLargeError) as error:
         info.notes.append(f"{_UNREAD}: {error}.")
         return
-    is_shared_out = dwarf and any(len(dwarf.sections.named(name)) for name in _SUPPLEMENT_LINKS)
+    is_shared_out = dwarf and any(
+        len(dwarf.image.sections.named(name)) for name in _SUPPLEMENT_LINKS
+    )
     if is_shared_out and views != {"source"}:
         info.notes.append(
             "dwz moved part of the DWARF to a shared file, which is not read. A function that only "

@@ -1,6 +1,6 @@
 """The file that each instruction was written in, from the units' line programs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,9 +8,8 @@ from binheft.debuginfo.dwarf.forms import fixed_at, numbers_at
 from binheft.debuginfo.dwarf.lanes import DAMAGED, PLAIN, Marked, marked_batches
 from binheft.debuginfo.dwarf.line_tables import LineTable, Opcodes, line_table
 from binheft.debuginfo.dwarf.sections import DwarfSections
-from binheft.debuginfo.dwarf.units import Unit
 from binheft.debuginfo.spans import Spans
-from binheft.model.arrays import Bools, Bytes, Ints, containing, factorize, ints, pick, run_starts
+from binheft.model.arrays import Bools, Bytes, Ints, containing, factorize, ints, run_starts
 
 _EXTENDED, _COPY, _ADVANCE_PC, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 0, 1, 2, 4, 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
@@ -21,10 +20,12 @@ _BATCH = 2 << 20
 
 
 def read_lines(
-    sections: DwarfSections, units: Sequence[Unit], is_code: Callable[[Ints], Bools]
+    sections: DwarfSections, is_code: Callable[[Ints], Bools]
 ) -> tuple[Spans, list[str]]:
     """By address, with each owner an index into the paths."""
-    found = {table.program: table for unit in units if (table := line_table(sections, unit))}
+    found = {
+        table.program: table for unit in sections.units if (table := line_table(sections, unit))
+    }
     tables = [found[program] for program in sorted(found)]
     programs = _Programs(sections, tables)
     batches = marked_batches(programs.start, programs.end, programs.step, "line", _BATCH)
@@ -84,12 +85,9 @@ class _Programs:
 
         changes = np.flatnonzero(is_fresh | (marks == _FILE))
         file = np.where(marks[changes] == _FILE, numbers_at(self._data, at[changes] + 1)[0], 1)
-        # The first row after each change, by the last change before it; and each sequence's end.
-        changed = pick(
-            rows, np.where((next_row := np.searchsorted(rows, changes)) < len(rows), next_row, -1)
-        )
         is_edge = marks == _END
-        is_edge[changed[changed >= 0]] = True
+        # A change of file takes effect at the next row.
+        is_edge[rows[np.searchsorted(rows, changes[changes <= rows.max(initial=-1)])]] = True
         edges = np.flatnonzero(is_edge)
         key = table[edges] << 32 | file[np.searchsorted(changes, edges, "right") - 1] & 0xFFFFFFFF
         address = self._addresses(opcodes, table, is_fresh, edges)

@@ -13,7 +13,7 @@ from binheft.debuginfo.dwarf.overlays import positions_of
 from binheft.debuginfo.dwarf.scan import RELEASE_EVERY
 from binheft.debuginfo.dwarf.sections import DwarfSections, body_offset
 from binheft.debuginfo.dwarf.tables import DebugBytes
-from binheft.debuginfo.dwarf.units import Unit, read_units, unit_text
+from binheft.debuginfo.dwarf.units import Unit, unit_text
 from binheft.debuginfo.dwarf.unlocated import by_file_name, by_value, without_unit
 from binheft.debuginfo.dwarf.variables import indexed_addresses, located_addresses
 from binheft.debuginfo.dwarf.vtables import class_data
@@ -49,7 +49,9 @@ def dwarf_origins(
 
     With `own_bytes`, the debug sections themselves are shared out among the units too.
     """
-    units, names, producers = _named_units(dwarf)
+    units = dwarf.units
+    names = [source_path(dwarf, unit) for unit in units]
+    producers = [unit_text(dwarf, unit, At.PRODUCER) for unit in units]
     own = DebugBytes(dwarf, units) if own_bytes and dwarf.image is image else None
     sources = Sources(dwarf, units)
     variables, thread_local = [indexed_addresses(dwarf, units)], []
@@ -102,19 +104,6 @@ def _traced_code(code: Spans, sources: Sources, names: list[str]) -> Spans:
     found = list(sources.code(mixed))
     is_replaced = among(code.owner, distinct(joined([units for _, units in found])))
     return Spans.concat([code.take(~is_replaced), *(traced for traced, _ in found)])
-
-
-def _named_units(dwarf: DwarfSections) -> tuple[list[Unit], list[str], list[str]]:
-    """Each unit, its source file, and its producer."""
-    units, names, producers = [], [], []
-    for unit in read_units(dwarf):
-        units.append(unit)
-        names.append(source_path(dwarf, unit))
-        producers.append(unit_text(dwarf, unit, At.PRODUCER))
-        # The system maps up to megabytes around each byte read.
-        if not len(units) % 16:
-            release(dwarf.image.data)
-    return units, names, producers
 
 
 def _of_class(sections: Sections, positions: Ints, *classes: Class) -> Ints:

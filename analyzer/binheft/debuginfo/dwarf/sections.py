@@ -3,6 +3,8 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from binheft.model.image import Image
 from binheft.model.platforms import Format
 from binheft.model.sections import SectionFlag
 from binheft.model.units import format_size
+
+if TYPE_CHECKING:
+    from binheft.debuginfo.dwarf.units import Unit
 
 MAX_INFLATED_SIZE = 4 << 30
 """Of one section: all that the offsets of 32-bit DWARF can reach."""
@@ -81,6 +86,12 @@ class DwarfSections:
         if name not in self._contents:
             self._contents[name] = unpacked(self.image, self._rows[name])
         return self._contents[name]
+
+    @cached_property
+    def units(self) -> "list[Unit]":
+        from binheft.debuginfo.dwarf.units import read_units
+
+        return list(read_units(self))
 
     def stored_size(self, name: str) -> int:
         return int(self.image.sections.file_size[self._rows[name]])

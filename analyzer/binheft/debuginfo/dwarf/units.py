@@ -15,6 +15,7 @@ from binheft.debuginfo.dwarf.forms import (
     Values,
 )
 from binheft.debuginfo.dwarf.sections import DwarfSections
+from binheft.files import release
 from binheft.model.arrays import ints
 from binheft.model.frozen import frozen
 from binheft.model.names import to_text
@@ -41,9 +42,12 @@ class Unit:
 
 
 def read_units(sections: DwarfSections, partial: bool = False) -> Iterator[Unit]:
-    """Compile and skeleton units. Type units and dwz's partial units belong to no one source."""
+    """Compile and skeleton units; or else dwz's partial units, which belong to no one source."""
     cursor = Cursor(sections, "info")
-    for start, end, width in cursor.tables():
+    for count, (start, end, width) in enumerate(cursor.tables(), 1):
+        # The system maps up to megabytes around each byte read.
+        if not count % 16:
+            release(sections.image.data)
         version = cursor.fixed(2)
         if not 2 <= version <= 5:
             raise cursor.damaged(f"has a unit of unknown version {version}")
@@ -52,7 +56,7 @@ def read_units(sections: DwarfSections, partial: bool = False) -> Iterator[Unit]
         else:
             kind, address_size = cursor.fixed(1), cursor.fixed(1)
             abbreviations = cursor.offset(width)
-            if kind not in (_UNIT_COMPILE, _UNIT_PARTIAL, _UNIT_SKELETON):
+            if kind not in ((_UNIT_PARTIAL,) if partial else (_UNIT_COMPILE, _UNIT_SKELETON)):
                 continue
             cursor.at += 8 if kind == _UNIT_SKELETON else 0
         if address_size not in (2, 4, 8):
@@ -62,7 +66,7 @@ def read_units(sections: DwarfSections, partial: bool = False) -> Iterator[Unit]
         if cursor.number():
             stored = sections["info"][code : cursor.at].tobytes()
             layout = _find_abbreviation(sections, abbreviations, stored)
-            if (first := read_abbreviation(layout)).tag != Tag.PARTIAL_UNIT or partial:
+            if ((first := read_abbreviation(layout)).tag == Tag.PARTIAL_UNIT) == partial:
                 attributes = first.read(cursor, encoding)
                 yield Unit(start, end, encoding, abbreviations, attributes, cursor.at)
 

@@ -1,6 +1,7 @@
 """The views of where code was written, from the file that holds an image's debug information."""
 
 from collections.abc import Callable, Collection
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +38,10 @@ def written_in_pdb(image: Image, path: Path, wanted: Collection[str]) -> dict[st
 
 
 def written_in_dwarf(
-    image: Image, holder: Image, symbols: Symbols, wanted: Collection[str]
+    image: Image, dwarf: DwarfSections, symbols: Symbols, wanted: Collection[str]
 ) -> dict[str, NamedRanges]:
-    """`holder` has the DWARF, and may be `image` itself. A view with no code is left out."""
-    dwarf, positions = _of_linked(image, holder) if image.linked else _of_objects(image)
+    """`dwarf` is that of `image` or of its debug file. A view with no code is left out."""
+    dwarf, positions = (dwarf, _placing(image)) if image.linked else _of_objects(image)
     views: dict[str, NamedRanges] = {}
 
     def is_code(addresses: Ints) -> Bools:
@@ -48,11 +49,11 @@ def written_in_dwarf(
         is_placed: Bools = addresses >> 1 != 0
         return is_placed & image.sections.in_class(positions(addresses), Class.CODE)
 
-    units = list(read_units(dwarf, partial=True))
-    if units and not _OF_FUNCTIONS.isdisjoint(wanted):
+    if dwarf.units and not _OF_FUNCTIONS.isdisjoint(wanted):
         from binheft.debuginfo.dwarf.tree import Tree
         from binheft.debuginfo.inlines.from_dwarf import dwarf_frames
 
+        units = sorted([*dwarf.units, *read_units(dwarf, partial=True)], key=attrgetter("start"))
         frames = dwarf_frames(
             Tree(dwarf, units), is_code, lambda addresses: _names_at(symbols, positions(addresses))
         )
@@ -60,11 +61,12 @@ def written_in_dwarf(
     if "source" in wanted:
         from binheft.debuginfo.dwarf.lines import read_lines
 
-        views |= source_view(*read_lines(dwarf, units, is_code), positions, image.sections)
+        views |= source_view(*read_lines(dwarf, is_code), positions, image.sections)
     return views
 
 
-def _of_linked(image: Image, holder: Image) -> tuple[DwarfSections, Callable[[Ints], Ints]]:
+def _placing(image: Image) -> Callable[[Ints], Ints]:
+    """From DWARF's addresses to positions."""
     sections = image.sections
 
     def positions(addresses: Ints) -> Ints:
@@ -73,8 +75,8 @@ def _of_linked(image: Image, holder: Image) -> tuple[DwarfSections, Callable[[In
     code = np.flatnonzero(sections.of_class(Class.CODE))
     if image.format == Format.WASM and len(code):
         body = sections.start[code[0]] + body_offset(image, int(code[0]))
-        return DwarfSections(holder), lambda addresses: addresses + body
-    return DwarfSections(holder), positions
+        return lambda addresses: addresses + body
+    return positions
 
 
 def _of_objects(image: Image) -> tuple[DwarfSections, Callable[[Ints], Ints]]:
