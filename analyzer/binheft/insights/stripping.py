@@ -18,8 +18,10 @@ _DEBUG_PREFIXES = (
     b".debug", b".zdebug", b".rela.debug", b".rel.debug", b".stab", b".gdb_index", b"__debug",
     b"__DWARF",
 )  # fmt: skip
-# A word of alignment; a hash in the code signature; the block in which lld puts a PE's build id.
-_LAYOUT_MARGINS = {Format.ELF: 8, Format.MACHO: 48, Format.PE: 1024}
+# A word of alignment, and with it a hash of the code signature.
+_LAYOUT_MARGINS = {Format.ELF: 8, Format.MACHO: 48}
+_BUILD_ID_MARGIN = 1024
+"""Unlike strip, lld's flag also takes the section that has a PE's build id, and its header."""
 _FIX = "Ship a copy that strip has been run on."
 
 
@@ -46,7 +48,8 @@ def debug_tables(survey: Survey) -> list[Finding]:
     items = [Item("[symbols and their names, and the headers of what is stripped]", rest)]
     classes = {"debug": min(rest, int(sections.file_size[stored].sum()) - size)}
     found = finding_of("symbol-table", "Symbol table", advice, items, classes, exact=True, vm=0)
-    margin = _LAYOUT_MARGINS.get(image.format, 0)
+    has_build_id = len(sections.named(".buildid"))
+    margin = _BUILD_ID_MARGIN if has_build_id else _LAYOUT_MARGINS.get(image.format, 0)
     return findings + bounded(found, {"linkers and strip lay the file out differently": margin})
 
 
