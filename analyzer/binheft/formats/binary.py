@@ -35,7 +35,7 @@ _OBJECT_READERS = {
     FileType.WASM: ("wasm.image", "WasmImage"),
 }
 _OPAQUE_MEMBERS = {FileType.IR: "[compiler IR]", FileType.ARCHIVE: "[nested archive]"}
-_SMALLEST_BATCH, _MOST_BATCHES = 3200 << 10, 32
+_SMALLEST_BATCH, _MOST_BATCHES = 3600 << 10, 32
 # As compilers, Android, Debian and Windows spell them.
 _ARCHITECTURE_SPELLINGS = {
     spelling: architecture

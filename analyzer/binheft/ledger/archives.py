@@ -10,7 +10,7 @@ from pathlib import Path
 from binheft.files import release
 from binheft.formats.binary import archive_batches, reading
 from binheft.ledger.analysis import analysis_of
-from binheft.ledger.combine import combined, condensed
+from binheft.ledger.combine import combined, condensed, only_asked
 from binheft.ledger.demangle import hash_free_names
 from binheft.ledger.sections import by_section
 from binheft.model.ledger import Ledger
@@ -34,10 +34,11 @@ def batched_ledger(path: Path, companions: Companions, needs: Needs) -> Ledger |
         for image in archive_batches(path, _SMALLEST[Explain.NO if with_names else needs.explain]):
             if with_names:
                 analysis = analysis_of(path, image, companions, False, needs.views)
-                ledger = condensed(replace(analysis, for_ledger_only=True).ledger)
+                ledger = replace(analysis, for_ledger_only=True).ledger
                 del analysis
             else:
-                ledger = condensed(by_section(path, image, needs.views)[1])
+                ledger = by_section(path, image, needs.views)[1]
+            ledger = condensed(only_asked(ledger, needs.views))
             release(image.data)
             # A note lists members, and Rust's namesakes are numbered across them.
             if ledger.notes or (

@@ -1,6 +1,6 @@
 """Several ledgers as one, such as the slices of a fat file or a package's binaries; and back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -121,6 +121,12 @@ def only_slice(ledger: Ledger, arch: str) -> Ledger:
         architecture=name,
         delivery=replace(ledger.delivery, stripped=None if stripped is None else {name: stripped}),
     )
+
+
+def only_asked(ledger: Ledger, views: Collection[str]) -> Ledger:
+    """Without the labels that nothing but their own view reads. They are slow to join."""
+    unasked = {"segment", "member"}.difference(views)
+    return replace(ledger, labels={v: own for v, own in ledger.labels.items() if v not in unasked})
 
 
 def condensed(ledger: Ledger) -> Ledger:

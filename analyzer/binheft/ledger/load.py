@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from binheft.formats.magic import HEAD_SIZE, FileType, file_type, package_type
 from binheft.ledger.analysis import read_ledger
-from binheft.ledger.combine import combined, empty_ledger
+from binheft.ledger.combine import combined, empty_ledger, only_asked
 from binheft.model.delivery import Delivery, Download, Skipped
 from binheft.model.errors import BinheftError
 from binheft.model.frozen import frozen
@@ -193,11 +193,7 @@ def _read_parts(path: Path, companions: Companions, needs: Needs, download: bool
 
 
 def _member_ledger(companions: Companions, needs: Needs, file: Path, name: str) -> Ledger:
-    """Without what nobody will ask of it: the ledgers of a package are joined on one core."""
-    ledger = _ledger(file, companions, needs)
-    unasked = {"segment", "member"}.difference(needs.views)
-    labels = {view: own for view, own in ledger.labels.items() if view not in unasked}
-    return as_member(replace(ledger, labels=labels), file, name)
+    return as_member(only_asked(_ledger(file, companions, needs), needs.views), file, name)
 
 
 def as_member(ledger: Ledger, file: Path, name: str) -> Ledger:

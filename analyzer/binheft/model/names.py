@@ -224,11 +224,11 @@ class Names:
         result = np.empty(len(self), np.uint64)
         for rows in batches(self.lengths + 8, _BATCH_BYTES):
             starts, lengths = ints(self.starts[rows]), ints(self.lengths[rows])
-            counts = lengths // 8 + 1
+            counts = (lengths >> 3) + 1
             firsts = offsets_of(counts)
             within = spread(np.zeros_like(counts), counts, 8)
             words = self._words(np.repeat(starts, counts) + within)
-            words[firsts + counts - 1] &= _LOW_BYTES[lengths % 8]
+            words[firsts + counts - 1] &= _LOW_BYTES[lengths & 7]
             words += (within.view(np.uint64) + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
             result[rows] = mix(np.add.reduceat(mix(words), firsts) + lengths.view(np.uint64))
         return result

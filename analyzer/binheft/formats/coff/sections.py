@@ -51,7 +51,7 @@ def section_rows(headers: Headers) -> Sections:
     nowhere = np.broadcast_to(np.int64(NOWHERE), len(table))
     return Sections(
         names,
-        Names(names.blob, names.starts, labels.lengths[codes]),
+        labels.take(codes),
         kinds[codes],
         flags[codes],
         headers.members.offset[member] + table["offset"],
