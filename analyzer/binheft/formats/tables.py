@@ -32,7 +32,7 @@ from binheft.model.names import Names
 from binheft.model.sections import Class, SectionFlag, Sections
 from binheft.model.symbols import SymbolFlag, Symbols
 
-_RELEASE_EVERY = 1 << 24
+_RELEASE_EVERY, _KEPT_MAPPED = 1 << 24, 1 << 21
 _TERMINATED = re.compile(rb"[^\0]*")
 
 
@@ -129,7 +129,8 @@ class StringTables:
         for rows in batches(size, _RELEASE_EVERY):
             for to, start, length in np.column_stack([base, offset, size])[rows].tolist():
                 blob[to : to + length] = data[start : start + length]
-            release(data)
+            if len(blob) > _KEPT_MAPPED:
+                release(data)
         return StringTables(blob, base, size)
 
     def starts(self, member: Ints, index: Ints) -> Ints:

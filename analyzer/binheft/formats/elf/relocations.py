@@ -183,7 +183,8 @@ def static_references(
     if not image.linked:
         rows = np.flatnonzero(relocations.addend_in_place)
         addend[rows] = _addends_in_place(image, flavour, kind[rows], source[rows])
-    in_code = sections.in_class(source, Class.CODE)
+    patched = image.headers.row(image.headers.member, image.headers.info)
+    in_code = sections.of_class(Class.CODE)[patched][relocations.table] & (source >= 0)
     by_section = pick(ints(table.is_section), symbol) == 1
     anchor = pick(table.anchor, symbol)
     relative = among(kind, types_of(flavour.machine).pc_relative)

@@ -63,7 +63,9 @@ class ElfImage(Image):
     @cached_property
     def _stored_table(self) -> SymbolTable:
         table = read_symbols(self, self.flavour, self.headers, self.tls_address)
-        release(self.data)
+        # An object's relocations lie beside its symbols, and are read next.
+        if self.linked:
+            release(self.data)
         return table
 
     @cached_property
