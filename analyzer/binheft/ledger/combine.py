@@ -32,6 +32,7 @@ from binheft.model.size import CAUSE_LABELS
 LABELS = ("section", "segment", "member", "slice", "symbol", "unit", "library")
 """Those of every ledger that was read in full."""
 _ROWS_FOR_THREADS = 1 << 20
+_FEW_NAMES = 2 << 20
 
 
 def combined(ledgers: Sequence[Ledger], name: str) -> Ledger:
@@ -130,18 +131,16 @@ def only_asked(ledger: Ledger, views: Collection[str]) -> Ledger:
 
 
 def condensed(ledger: Ledger) -> Ledger:
-    """The same in as little memory as can be: each owner once, and a row for each set of them."""
+    """The same in less memory: the owners that are used, and a row for each set of them."""
     aliases, labels = ledger.aliases, {}
     for view, own in ledger.labels.items():
         used = own.used(aliases.symbol if view == "symbol" else None)
-        owners = own.owners(used)
-        # Scopes and members are few, and each is in their blob once, so its place tells it.
-        homes = [(of.starts + 1) * (of.lengths > 0) for of in (owners.scopes, owners.members) if of]
-        numbers = [column for column in (owners.ordinals, owners.roles) if column is not None]
-        group, first = combined_codes([factorize(owners.names.hashes())[0], *homes, *numbers])
-        code = np.zeros(len(own.names), np.int32)
-        code[used] = group
-        owners = owners.owners(first)
+        owners, code = own.owners(used), np.zeros(len(own.names), np.int32)
+        code[used] = owners.codes
+        # Finding the copies of a symbol takes more time than a few of them take memory.
+        if view != "symbol" or owners.names.lengths.sum() > _FEW_NAMES:
+            code[used], first = _equal_owners(owners)
+            owners = owners.owners(first)
         labels[view] = replace(owners, codes=code.take(own.codes), names=owners.names.packed())
         if view == "symbol":
             aliases = Aliases(code[aliases.symbol], aliases.names.packed())
@@ -149,6 +148,13 @@ def condensed(ledger: Ledger) -> Ledger:
     group, first = rows_with_equal_owners(ledger)
     file, vm = (narrowed(sum_by(group, sizes, len(first))) for sizes in (ledger.file, ledger.vm))
     return replace(ledger.take(first), file=file, vm=vm)
+
+
+def _equal_owners(owners: Labels) -> tuple[Ints, Ints]:
+    # Scopes and members are few, and each is in their blob once, so its place tells it.
+    homes = [(own.starts + 1) * (own.lengths > 0) for own in (owners.scopes, owners.members) if own]
+    numbers = [column for column in (owners.ordinals, owners.roles) if column is not None]
+    return combined_codes([factorize(owners.names.hashes())[0], *homes, *numbers])
 
 
 def rows_with_equal_owners(ledger: Ledger) -> tuple[Ints, Ints]:
