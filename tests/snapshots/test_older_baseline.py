@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from binheft.ledger.snapshot import read_snapshot, write_snapshot
 from tests.gate.driver import cli, report, value
 from tests.tools import by_name, run
 
@@ -86,3 +87,21 @@ def test_a_corrected_extent_is_no_change_since_a_snapshot_from_before_it(monkeyp
 def _refptr_sizes(path):
     rows = report("size", path, "--by=symbol", "--only=rodata", "--match=^.refptr", "--top=0")
     return {row["vm"] for row in rows["rows"]}
+
+
+def test_inlined_code_that_was_read_otherwise_is_no_change(monkeypatch):
+    source = (
+        "static inline int twice(int x) { return 2 * x * x; } int f(int x) { return twice(x); }"
+    )
+    run("gcc", "-shared", "-g", "-O2", "-xc", "-", "-o", "a.so", stdin=source)
+    cli("snapshot", "a.so", "--output", "a.binheft")
+    snapshot = read_snapshot(Path("a.binheft"))
+    ledger = snapshot.artifacts[0].binaries[0].ledger
+    ledger.labels["inlined"] = ledger.labels["symbol"]
+    for revision, changed in ((ledger.revision, {"f", "twice"}), (0, set())):
+        monkeypatch.setattr(ledger, "revision", revision)
+        write_snapshot(snapshot, Path("a.binheft"))
+        assert (
+            by_name(report("compare", "a.binheft", "a.so", "--by=inlined")["rows"]).keys()
+            == changed
+        )

@@ -48,6 +48,7 @@ def _is_older(ledger: Ledger, other: Ledger) -> bool:
     """Whether it was cut by earlier rules, of those that bear on it."""
     families = (Architecture(name).family for name in ledger.architectures)
     revised = Format.PE in ledger.format.split(", ") or Architecture.ARM64 in families
+    revised |= "inlined" in ledger.labels
     return ledger.account < other.account or (revised and ledger.revision < other.revision)
 
 

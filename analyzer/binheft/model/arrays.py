@@ -61,11 +61,12 @@ def roomy(size: int) -> Bytes:
 
 def appended(parts: Sequence[Bytes]) -> Bytes:
     """The parts end to end. A table of names grows several times, so it is seldom copied."""
-    room, size = parts[0].base, sum(map(len, parts))
-    if not (isinstance(room, _Roomy) and room.used == len(parts[0]) and size <= len(room)):
+    room, first, size = parts[0].base, len(parts[0]), sum(map(len, parts))
+    if not (isinstance(room, _Roomy) and size <= len(room) and room.used == first):
         return np.concatenate(parts, out=roomy(size))
-    np.concatenate(parts[1:], out=room[room.used : size])
+    # At once, since other threads run during the copy.
     room.used = size
+    np.concatenate(parts[1:], out=room[first:size])
     return np.ndarray(size, np.uint8, room)
 
 

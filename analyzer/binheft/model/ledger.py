@@ -33,7 +33,7 @@ METRICS = ("file", "vm", *CLASSES, "global_data")
 ACCOUNT = 2
 """The version of the rules by which bytes get their owners and classes."""
 REVISION = 1
-"""Counts the corrections to those rules: so far, two extents in PE and arm64 files."""
+"""Counts the corrections to those rules: so far to inlined code, and to PE and arm64 extents."""
 
 
 class Lack(Flag):
