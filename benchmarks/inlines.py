@@ -85,7 +85,7 @@ def agreement(path: Path, samples: int = _SAMPLES) -> Agreement:
 def agreement_with_pdb(path: Path) -> float:
     image = open_binary(path).images[0]
     analysis = analysis_of(path, image, Companions(), views=("inlined",))
-    command = ["llvm-pdbutil-19", "dump", "--symbols", path.with_suffix(".pdb")]
+    command = ["llvm-pdbutil-19", "dump", "--symbols", str(path.with_suffix(".pdb"))]
     dump = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     starts = image.sections.start
     theirs, names = np.full(image.sections.span, -1), list[str]()

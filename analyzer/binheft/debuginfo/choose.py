@@ -66,13 +66,6 @@ def _first_match(image: Image, binary: Path, choices: list[Candidate]) -> DebugF
 def _open(image: Image, binary: Path, path: Path) -> DebugFile:
     data = map_file(path)
     content: Image | Database
-
-    @cached_property
-    def dwarf(self) -> DwarfSections | None:
-        """Kept, so that each section is inflated once for all views."""
-        found = DwarfSections(self.content) if isinstance(self.content, Image) else None
-        return found if found and "info" in found else None
-
     with reading(path):
         if data[:16].tobytes().startswith(_PDB_STARTS):
             from binheft.debuginfo.pdb.database import Database
