@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tarfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
@@ -24,7 +24,7 @@ _CLANG_MINGW = (
 )
 # What these link is never run, so the system's libraries may be missing.
 _LLD_LINK = (
-    *("lld-link-19", "/dll", "/noentry", "/nodefaultlib", "/force:unresolved", "/debug"),
+    *("lld-link-19", "/dll", "/noentry", "/nodefaultlib", "/debug"),
     *("/opt:noref,noicf", "/pdbaltpath:%_PDB%"),
 )
 _LD64 = (
@@ -312,6 +312,9 @@ SUBJECTS: dict[str, Sources | Archives] = {
         ".cpp",
     ),
 }
+_FMT = SUBJECTS["fmt"]
+# On PE, folding is in the total only where few functions have an exception table.
+SUBJECTS["fmt-no-exceptions"] = replace(_FMT, flags=(*_FMT.flags, "-fno-exceptions"))
 HELD_OUT = ("lz4", "libconfig", "utf8proc", "pugixml")
 """No rule was chosen by looking at these."""
 
@@ -375,6 +378,19 @@ def _compile(source: Path, tools: Tools, flags: Sequence[str], root: Path, folde
     return output
 
 
+def _imports_for(inputs: Sequence[Path]) -> Path:
+    """An import library in place of Microsoft's runtime, with all that these files lack."""
+    needed, defined = (
+        set(run("llvm-nm-19", "--format=just-symbols", which, *inputs).split())
+        for which in ("--undefined-only", "--defined-only")
+    )
+    names = sorted({name.removeprefix("__imp_") for name in needed - defined} - {"__ImageBase"})
+    listing = inputs[0].with_name("runtime.def")
+    listing.write_text("\n".join(["LIBRARY runtime", "EXPORTS", *(f'"{own}"' for own in names)]))
+    run("llvm-dlltool-19", "-m", "i386:x86-64", "-d", listing, "-l", listing.with_suffix(".lib"))
+    return listing.with_suffix(".lib")
+
+
 def _link(
     subject: Sources | Archives,
     tools: Tools,
@@ -384,7 +400,9 @@ def _link(
 ) -> None:
     if tools.linker:
         words = [word for flag in flags for word in flag.removeprefix("-Wl,").split(",")]
-        output = [f"/out:{library}"] if tools.linker == _LLD_LINK else ["-o", str(library)]
+        output = ["-o", str(library)]
+        if tools.linker == _LLD_LINK:
+            output = [str(_imports_for(inputs)), f"/out:{library}"]
         run(*tools.linker, *words, *inputs, *output)
         return
     # Beside the shared library, lld would export all that both define.

@@ -124,9 +124,11 @@ def _calls_within_sections(
         # Any function may call any other in its section.
         return none, edges.ring(np.flatnonzero(among(atoms.section, shared)), atoms.section)
     found = References.concat([scanning.references_within(image, row) for row in shared.tolist()])
+    on_start = pick(atoms.position, atoms.at(found.target)) == found.target
+    found = found.take(on_start & ~among(found.source, relocated))
     calls = edges.between(atoms, found)
-    on_start = pick(atoms.position, calls.target) == found.target
-    return calls.take(on_start & ~among(found.source, relocated)), none
+    function_start = pick(atoms.position, calls.source)
+    return calls.take(~scanning.misread(image, found, function_start, calls.target >= 0)), none
 
 
 def _grouped(image: Image, atoms: Atoms) -> Edges:

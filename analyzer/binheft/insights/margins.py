@@ -8,6 +8,7 @@ import numpy as np
 from binheft.graph.program import LARGEST_ALIGNMENT, Program
 from binheft.graph.roots import Root
 from binheft.model.arrays import NOWHERE, Bools, among, containing, distinct
+from binheft.model.image import Kind
 from binheft.model.savings import Finding, LeftOut, Step
 from binheft.model.sections import Class
 from binheft.model.units import format_size
@@ -60,6 +61,20 @@ def kept_on_suspicion(program: Program, kept: Bools, wanted: Bools) -> Margins:
     suspected &= kept & wanted & among(program.root, (NOWHERE, Root.UNEXPLAINED))
     margin = program.atoms.size[suspected].sum() + _swallowed(program, kept, wanted)
     return {"some of what is taken to be in use may not be": int(margin)}
+
+
+def idle_imports(program: Program, kept: Bools) -> int:
+    """How many are used only by what is dropped: a symbol of objects, or a slot of an image."""
+    atoms, found = program.atoms, program.references
+    if program.image.linked:
+        tables = atoms.kind == Kind.STRUCTURE
+        found = found.take(containing(atoms.position[tables], atoms.end[tables], found.target) >= 0)
+        which = found.target
+    else:
+        found = found.take(found.target < 0)
+        which = found.symbol
+    used = np.append(kept, False)[atoms.at(found.source)]
+    return len(distinct(which[~among(which, which[used])]))
 
 
 def _swallowed(program: Program, kept: Bools, wanted: Bools) -> int:

@@ -11,7 +11,14 @@ from binheft.graph.program import Program
 from binheft.graph.roots import Root
 from binheft.graph.toolchain import GNU_LINKERS, has_unread_metadata
 from binheft.insights.findings import ALREADY, WORTH_A_FINDING, Advice, Survey, pulling
-from binheft.insights.margins import PAGE, Margins, bounded, kept_on_suspicion, shifting_padding
+from binheft.insights.margins import (
+    PAGE,
+    Margins,
+    bounded,
+    idle_imports,
+    kept_on_suspicion,
+    shifting_padding,
+)
 from binheft.levers.table import COLLECT
 from binheft.levers.toolchain import Compiler, Linker
 from binheft.model.arrays import Bools, Ints
@@ -30,6 +37,8 @@ _TITLES = {
 }
 _MINGW_CODE, _MINGW_DATA = 8 << 10, 2 << 10
 """More than its runtime, which comes built, has been seen to add to or take from a saving."""
+_THUNK, _IMPORT = 16, 80
+"""What a PE has for an import among its code, and among its constants, with a C++ name."""
 _PREBUILT = "{} A library that comes built gives up only its whole sections."
 
 
@@ -86,6 +95,9 @@ def _margins(program: Program, kept: Bools, wanted: Bools, of_code: bool) -> Mar
     margins |= kept_on_suspicion(program, kept, wanted)
     if of_code and toolchain.linker == Linker.BFD and image.architecture == Architecture.ARM64:
         margins["GNU ld may add or drop a page of stubs for the Cortex-A53"] = PAGE
+    if toolchain.linker.microsoft:
+        each = _THUNK * (not image.linked) if of_code else _IMPORT
+        margins["the imports that only it uses go too"] = each * idle_imports(program, kept)
     if toolchain.mingw and of_code:
         margins["mingw's own unused functions stay"] = _MINGW_CODE * image.linked
     elif toolchain.mingw:
