@@ -7,7 +7,6 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-import pycxxfilt
 
 from binheft.model.arrays import Bools
 from binheft.model.names import Names, to_text
@@ -42,6 +41,8 @@ class _Mangling(NamedTuple):
 
 
 def _by_llvm(name: str) -> str | None:
+    import pycxxfilt
+
     try:
         return pycxxfilt.demangle(name)
     except ValueError:
