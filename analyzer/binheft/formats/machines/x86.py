@@ -94,10 +94,10 @@ class X86_64(X86):
         jumps, and what lands inside its target by an unusual instruction."""
         code = image.data
         place = np.maximum(image.sections.offset_of(found.source), 4)
-        is_short = code[place - 1] == _SHORT_JUMP
+        is_short = (code[place - 1] == _SHORT_JUMP) | (code[place - 1] >> 4 == 7)
         is_movabs = gather(code, place - 2, "<u2") & 0xF8FE == 0xB848
         usual = _is_wide_move(code, place - 1) | _is_call_or_jump(code[place - 1]) | is_movabs
-        rows = np.flatnonzero(~usual & (is_short | ~lands_on_start))
+        rows = np.flatnonzero(is_short | ~(usual | lands_on_start))
         run_up = np.clip((found.source - function_start)[rows], 0, np.minimum(place[rows], _RUN_UP))
         displacement, immediate = encoding.operands_at(code, place[rows] - run_up, place[rows])
         wrong = np.zeros(len(place), bool)
