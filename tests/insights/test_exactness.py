@@ -1,5 +1,7 @@
 """What is called dead is dead, and what is called exact holds in any link."""
 
+import json
+
 import pytest
 
 from benchmarks.predictions import size_of
@@ -153,3 +155,16 @@ def test_strings_that_clang_lists_by_their_distance_are_live(tmp_path):
     (tmp_path / "a.c").write_text(source)
     run("clang-19", "-O2", "-fPIC", "-shared", "-fuse-ld=lld", "a.c", "-o", "a.so", cwd=tmp_path)
     assert not items(find_savings([tmp_path / "a.so"], top=0), DATA)
+
+
+def test_only_a_real_conditional_jump_keeps_the_next_function(tmp_path):
+    # The load holds the bytes 74 24, which would jump to `idle`.
+    function = ".type {0}, @function\n{0}: {1}\n.size {0}, . - {0}\n"
+    bodies = {
+        "main": "jz callee; mov 0x28(%rsp), %rsi; .fill 34, 1, 0x90; ret",
+        "idle": "xor %eax, %eax; ret",
+        "callee": "ret",
+    }
+    text = ".globl main\n" + "".join(function.format(*pair) for pair in bodies.items())
+    path = compiled(tmp_path, "a.c", f"__asm__({json.dumps(text)});")
+    assert items(find_savings([path], top=0), CODE) == {"idle": 3}
