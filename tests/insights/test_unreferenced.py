@@ -1,7 +1,10 @@
 """Predictions against what a linker then does."""
 
+import re
+
 import pytest
 
+from benchmarks.predictions import DATA_SECTIONS, size_of
 from benchmarks.subjects import Build
 from binheft.build.runtime import Switches, build_runtime
 from binheft.build.toolchains import find_toolchain
@@ -10,6 +13,7 @@ from tests.insights.builds import (
     DEAD_IN_TABLES,
     PRELUDE,
     TABLES,
+    TOOLS,
     build,
     items,
     outcome,
@@ -48,6 +52,21 @@ def test_the_fix_names_this_toolchains_flag(tmp_path, tools, flag):
     built = build(tmp_path, {"a.c": TABLES}, tools)
     for inputs in (built.inputs, [built.library]):
         assert flag in next(f.fix for f in find_savings(inputs).findings if f.kind == DATA)
+
+
+def test_it_says_how_much_stays_in_an_archive_that_is_not_compiled_again(tmp_path):
+    client = "const int own[999] = {1}; int entry(int); API int api(int i) { return entry(i); }"
+    before, after = relinked(tmp_path, {"client.c": client, "a.c": TABLES})
+    run("ar", "rc", tmp_path / "built.a", before.inputs[1])
+    partly = tmp_path / "partly.so"
+    run(*TOOLS["gcc"].link, after.inputs[0], tmp_path / "built.a", "-o", partly)
+    stays = size_of(partly, DATA_SECTIONS) - size_of(after.library, DATA_SECTIONS)
+
+    notes = " ".join(find_savings([before.inputs[0], tmp_path / "built.a"]).notes)
+    said = re.search(r"About ([\d.]+) KiB of what is unreferenced stays unless the archives", notes)
+    assert float(said[1]) * 1024 == pytest.approx(stays, rel=0.02)
+    assert "archives" not in " ".join(find_savings(before.inputs).notes)
+    assert "any static library" in " ".join(find_savings([before.library]).notes)
 
 
 @pytest.mark.parametrize("tools", ["gcc", "clang", "clang-arm64"])

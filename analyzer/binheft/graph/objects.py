@@ -101,6 +101,7 @@ def program_of_objects(
         visible=atoms.at(symbols.position[exports.visible]),
         assembly=np.flatnonzero(~signed & beside_signed),
         unsigned=np.flatnonzero(~signed & (image.format == Format.ELF)),
+        archived=np.flatnonzero(~loose),
     )
 
 

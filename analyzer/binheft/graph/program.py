@@ -66,6 +66,8 @@ class Program:
     """The members that are known to be hand-written, which no flag of a compiler will split."""
     unsigned: Ints = field(default_factory=ints)
     """Those that may be, since no compiler signed them."""
+    archived: Ints = field(default_factory=ints)
+    """Those that come from an archive, which the user may not be the one to compile."""
 
     @property
     def method(self) -> str:

@@ -21,7 +21,7 @@ from binheft.insights.margins import (
 )
 from binheft.levers.table import COLLECT
 from binheft.levers.toolchain import Compiler, Linker
-from binheft.model.arrays import Bools, Ints
+from binheft.model.arrays import Bools, Ints, among
 from binheft.model.platforms import Architecture, Format
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
@@ -86,7 +86,28 @@ def unreferenced(survey: Survey) -> list[Finding]:
         findings += survey.of_tables(kind, _TITLES[kind], advice, ~after & ~prebuilt)
     survey.unclaimed &= program.live | (after & atoms.is_code)
     survey.notes += _notes(program, (leaving > 0) & (data | code))
+    if any(own.counted for own in findings):
+        survey.notes += _on_libraries(program, leaving * (data | code))
     return findings
+
+
+def _on_libraries(program: Program, leaving: Ints) -> list[str]:
+    """A static library that comes built keeps its sections, whatever its user compiles with."""
+    flags = COLLECT.flags(program.toolchain)
+    if not flags or not flags.compile:
+        return []
+    if program.image.linked:
+        return [
+            "The total assumes that any static library in it is compiled again with those flags. "
+            "Give the objects and archives to see how much depends on that."
+        ]
+    archived = among(program.image.sections.member, program.archived)[program.atoms.section]
+    rows = np.flatnonzero((leaving > 0) & archived & kept_today(program))
+    size = int((leaving[rows] + program.padding(rows)).sum())
+    return [
+        f"About {format_size(size)} of what is unreferenced stays unless the archives are compiled "
+        "again with those flags."
+    ] * (size >= WORTH_A_FINDING)
 
 
 def _margins(program: Program, kept: Bools, wanted: Bools, of_code: bool) -> Margins:
