@@ -311,6 +311,62 @@ SUBJECTS: dict[str, Sources | Archives] = {
         }""",
         ".cpp",
     ),
+    "re2": Sources(
+        Debian("re2"),
+        ("re2/*.cc", "util/rune.cc", "util/strutil.cc"),
+        ("-I.",),
+        """#include "re2/re2.h"
+        #include "re2/unicode_casefold.h"
+        #include "re2/unicode_groups.h"
+        namespace re2 { // Debian generates these tables.
+        const UGroup unicode_groups[1] = {}, posix_groups[1] = {}, perl_groups[1] = {};
+        const CaseFold unicode_casefold[1] = {};
+        const int num_unicode_groups = 0, num_posix_groups = 0, num_perl_groups = 0,
+          num_unicode_casefold = 0;
+        }
+        API bool matches(const char *text, const char *pattern) {
+          return RE2::PartialMatch(text, RE2(pattern));
+        }""",
+        ".cpp",
+    ),
+    "box2d": Sources(
+        Debian("box2d"),
+        ("src/*/*.cpp",),
+        ("-Iinclude", "-Isrc"),
+        """#include "box2d/box2d.h"
+        API float fall(float seconds) {
+          b2World world({0, -10});
+          b2BodyDef ball;
+          ball.type = b2_dynamicBody;
+          b2Body *body = world.CreateBody(&ball);
+          world.Step(seconds, 6, 2);
+          return body->GetPosition().y;
+        }""",
+        ".cpp",
+    ),
+    "capstone": Sources(
+        Debian("capstone"),
+        ("*.c", "arch/X86/*.c", "arch/Mips/*.c"),
+        ("-Iinclude", *(f"-DCAPSTONE_{own}" for own in ("STATIC", "HAS_X86", "HAS_MIPS"))),
+        """#include <capstone/capstone.h>
+        API size_t count(const uint8_t *code, size_t size, cs_insn **found) {
+          csh handle;
+          cs_open(CS_ARCH_X86, CS_MODE_64, &handle);
+          return cs_disasm(handle, code, size, 0, 0, found);
+        }""",
+    ),
+    "tinyxml2": Sources(
+        Debian("tinyxml2"),
+        ("tinyxml2.cpp",),
+        ("-I.",),
+        """#include "tinyxml2.h"
+        API int port(const char *text) {
+          tinyxml2::XMLDocument document;
+          document.Parse(text);
+          return document.RootElement()->IntAttribute("port");
+        }""",
+        ".cpp",
+    ),
 }
 _FMT = SUBJECTS["fmt"]
 # On PE, folding is in the total only where few functions have an exception table.

@@ -100,3 +100,23 @@ def test_a_guess_is_marked_and_gives_way_to_a_longer_real_chain(tmp_path):
         ["inner"],
         ["guesser"],
     )
+
+
+def test_a_loaded_constant_is_no_jump_table_though_its_numbers_lead_into_code(tmp_path):
+    """lld puts the constants before the code, so any small number is a distance into that."""
+    source = """
+    typedef int Four __attribute__((vector_size(16)));
+    void idle(void) { __asm__(".fill 30000, 1, 0x90"); }
+    API Four entry(Four v) { return v + (Four){20001, 20002, 20003, 20004}; }"""
+    library = build(tmp_path, {"a.c": source}, "clang", (), ["-Wl,--no-gc-sections"]).library
+    assert not binheft_json("why", library, "idle")["chain"]
+
+
+def test_a_number_in_a_table_of_the_loader_is_no_reference(tmp_path):
+    source = "const int idle[99] = {1}; API int entry(int i) { return i; }"
+    built = build(tmp_path, {"a.c": source}, "msvc-style", ())
+    rows = (line.split() for line in (tmp_path / "library.dll.map").read_text().splitlines())
+    address = next(int(row[2], 16) for row in rows if row[1:2] == ["idle"]) % 2**28
+    library = build(tmp_path, {"a.c": source}, "msvc-style", (), [f"/timestamp:{address}"]).library
+    assert library == built.library
+    assert not binheft_json("why", library, "idle")["chain"]

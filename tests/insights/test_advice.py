@@ -48,6 +48,28 @@ def test_lld_folds_callers_of_twins_but_no_function_with_an_exception_table(tmp_
     assert finding(savings, kind).counted
 
 
+CALLERS = """
+int use(int); static OPAQUE int local(int i) { return use(i) * use(i + 1); }
+API int named(int i) { return use(i) + 1; }
+#define TWIN(n) static OPAQUE int near##n(int i) { return local(i) * local(i + 2); } \\
+  API int alias##n(int i) __attribute__((alias("named"))); \\
+  static OPAQUE int far##n(int i) { return alias##n(i) * alias##n(i + 2) * use(3); } \\
+  API int (*both##n[])(int) = {near##n, far##n};
+""" + "".join(f"TWIN({n}) " for n in range(30))
+
+
+@pytest.mark.parametrize("tools", ["clang", "clang-arm64"])
+def test_in_objects_calls_are_equal_by_their_place_but_to_exports_by_name(tmp_path, tools):
+    flags = ("-fsemantic-interposition",)
+    before = build(tmp_path, {"a.c": CALLERS}, tools, flags)
+    split = (*flags, "-ffunction-sections")
+    after = build(tmp_path / "after", {"a.c": CALLERS}, tools, split, ["-Wl,--icf=all"])
+    saved = size_of(before.library, r"\.text") - size_of(after.library, r"\.text")
+    savings = find_savings(before.inputs, top=0)
+    assert savings.bytes_of("identical-functions") == pytest.approx(saved, rel=0.02)
+    assert [name[:4] for name in items(savings, "identical-functions")] == ["near"]
+
+
 def test_folding_is_not_in_the_total_where_it_takes_another_linker(tmp_path):
     library = build(tmp_path, {"a.cpp": TWINS}, flags=("-fno-ipa-icf",)).library
     found = finding(find_savings([library]), "identical-functions")

@@ -157,11 +157,18 @@ def test_strings_that_clang_lists_by_their_distance_are_live(tmp_path):
     assert not items(find_savings([tmp_path / "a.so"], top=0), DATA)
 
 
-def test_only_a_real_conditional_jump_keeps_the_next_function(tmp_path):
-    # The load holds the bytes 74 24, which would jump to `idle`.
+@pytest.mark.parametrize(
+    "like_a_jump",
+    [
+        "mov 0x28(%rsp), %rsi; .fill 34, 1, 0x90",  # 74 24
+        "lea 0x20(%rbx), %rdi; .fill 31, 1, 0x90",  # 7b 20
+        "movb $0x20, 0x74(%rbx); .fill 31, 1, 0x90",  # 74 20
+    ],
+)
+def test_only_a_real_conditional_jump_keeps_the_next_function(tmp_path, like_a_jump):
     function = ".type {0}, @function\n{0}: {1}\n.size {0}, . - {0}\n"
     bodies = {
-        "main": "jz callee; mov 0x28(%rsp), %rsi; .fill 34, 1, 0x90; ret",
+        "main": f"jz callee; {like_a_jump}; ret",
         "idle": "xor %eax, %eax; ret",
         "callee": "ret",
     }

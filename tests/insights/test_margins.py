@@ -1,5 +1,7 @@
 """A figure is exact, or in the total, only if a relink comes that near to it."""
 
+from pathlib import Path
+
 import pytest
 
 from benchmarks.predictions import DATA_SECTIONS, Followed, advised_flags, size_of
@@ -99,6 +101,68 @@ def test_a_table_that_an_unsized_constant_hides_keeps_the_figure_out_of_the_tota
     saved = size_of(before, DATA_SECTIONS) - size_of(after, DATA_SECTIONS)
     assert saved >= 800 + 4 * 99
     assert not Followed(DATA, saved, finding(find_savings([before]), DATA), None, None).is_missed
+
+
+def test_a_dead_constant_that_hides_a_live_table_keeps_the_figure_out_of_the_total(tmp_path):
+    cases = "".join(f"case {n}: return {n * n * 7919};" for n in range(100))
+    source = f"""const int hiding[900] = {{1, 2}}; int spare[900] = {{1}};
+    int idle(int i) {{ return hiding[i]; }}
+    API int entry(int i) {{ switch (i) {{ {cases} }} return 0; }}"""
+    before, _ = _dylib(tmp_path, {"a.c": source})
+    after, _ = _dylib(tmp_path, {"a.c": source}, "-dead_strip")
+    saved = size_of(before, DATA_SECTIONS) - size_of(after, DATA_SECTIONS)
+    assert saved >= 2 * 3600
+    assert not Followed(DATA, saved, finding(find_savings([before]), DATA), None, None).is_missed
+
+
+def test_all_that_hangs_on_a_guess_is_in_the_margin(tmp_path):
+    """GCC for AArch64 reaches `used` from the address of `idle`."""
+    body = "(volatile int i) { return i * i * i + i / 7; }"
+    functions = "".join(f"int f{n}{body} int spare{n}{body}" for n in range(300))
+    table = ", ".join(f"f{n}" for n in range(300))
+    source = f"""{functions}
+    static void *used[2] = {{used}}; static void *idle[] = {{{table}}};
+    void *dead(int i) {{ return idle[i]++; }}
+    API void *entry(void *value, int i) {{ return used[i] = value; }}"""
+    flags = ("-fno-ipa-icf",)
+    before = build(tmp_path, {"a.c": source}, "gcc-arm64", flags, ["-Wl,--no-gc-sections"])
+    split = (*flags, "-ffunction-sections", "-fdata-sections")
+    after = build(tmp_path / "after", {"a.c": source}, "gcc-arm64", split)
+    saved = size_of(before.library, r"\.(eh_frame|rela)") - size_of(
+        after.library, r"\.(eh_frame|rela)"
+    )
+    tables = finding(find_savings([before.library]), "unreferenced-tables")
+    assert tables.bytes < 0.6 * saved
+    assert tables.left_out == LeftOut.UNCERTAIN
+    for inputs in (before.inputs, [before.library]):
+        assert "if a guess on the way is right" in binheft("why", *inputs, "idle").stdout
+
+
+def test_a_constant_is_merged_with_its_equal_though_nothing_points_at_it(tmp_path):
+    pool = '.section .rodata.cst16,\\"aM\\",@progbits,16; .balign 16'
+    live = (
+        f'__asm__("{pool}; .Lone: .octa 1; .text; .globl entry; entry: pxor .Lone(%rip), %xmm0");'
+    )
+    sources = {"a.c": live, "b.c": f'__asm__("{pool}; .rept 60; .octa 1; .endr; .octa 2");'}
+    before = build(tmp_path, sources, "clang", (), ["-Wl,--no-gc-sections"])
+    after = build(tmp_path / "after", sources, "clang", ())
+    saved = size_of(before.library, r"\.rodata") - size_of(after.library, r"\.rodata")
+    assert find_savings(before.inputs).bytes_of(DATA) == saved == 16
+
+
+def test_what_mingws_runtime_keeps_under_another_name_is_not_promised(tmp_path):
+    (tmp_path / "a.c").write_text(
+        f"{PRELUDE} #include <stdlib.h>\n API int entry(int i) {{ return i; }}"
+        "long idle(char *text) { return strtof(text, 0); }"
+    )
+    compiler = ("x86_64-w64-mingw32-gcc", "-O2", "-D__USE_MINGW_ANSI_STDIO=1")
+    run(*compiler, "-c", "a.c", "-o", "a.o", cwd=tmp_path)
+    linker = ("clang-19", "--target=x86_64-w64-mingw32", "-fuse-ld=lld", "-shared")
+    runtime = Path(run(compiler[0], "-print-libgcc-file-name").strip()).parent
+    run(*linker, f"-L{runtime}", "a.o", "-o", "a.dll", cwd=tmp_path)
+    dead = find_savings([tmp_path / "a.dll"], top=0)
+    assert "idle" in items(dead, CODE)
+    assert dead.bytes_of("unreferenced-runtime") > 8000 > dead.bytes_of(CODE)
 
 
 def test_the_type_that_a_microsoft_vtable_points_back_at_is_live(tmp_path):

@@ -39,6 +39,24 @@ def anchored(image: Image, atoms: Atoms, found: References, compiler: Compiler) 
     return reached.take((by_clang | orphan)[reached.target])
 
 
+def split_off_anchors(atoms: Atoms, seen: Edges, from_anchors: Edges) -> tuple[Edges, Edges]:
+    """The edges of `seen` that are sure, and the guesses with the others.
+
+    A function that reaches a variable with no reference of its own may have taken the address of
+    another only to count from there.
+    """
+    if not len(from_anchors.source):
+        return seen, from_anchors
+    seen, reached = seen.real(), from_anchors.real()
+    reached = reached.take(atoms.is_code[reached.source] & atoms.named[reached.target])
+    reached = reached.take(~among(reached.target, seen.target))
+    counts_in, taken_in = (
+        Edges(e.source, atoms.section[e.target]).pairs() for e in (reached, seen)
+    )
+    doubtful = among(taken_in, counts_in) & atoms.named[seen.target]
+    return seen.take(~doubtful), Edges.concat(from_anchors, seen.take(doubtful))
+
+
 def _by_sections(image: Image, atoms: Atoms, found: References, compiler: Compiler) -> Edges:
     """With the instructions unread, a reference to a section may mean anything in it."""
     hit = atoms.at(found.target)

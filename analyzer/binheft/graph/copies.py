@@ -22,13 +22,14 @@ from binheft.model.arrays import (
     pick,
     repeated,
 )
-from binheft.model.image import Kind
+from binheft.model.image import Kind, References
 from binheft.model.names import Names, mix
 from binheft.model.platforms import Format
 from binheft.model.savings import Step
 from binheft.model.sections import Class
+from binheft.model.symbols import SymbolFlag
 
-_BATCH = 1 << 20
+_BATCH, _SPARE = 1 << 20, 8
 _MOST_ROUNDS = 64
 """A round follows one more call. What is still undecided after these counts as different."""
 
@@ -65,13 +66,17 @@ def copies(program: Program, candidates: Bools) -> Copies:
     rows = np.flatnonzero(candidates)
     rows = rows[program.stored(rows) == atoms.size[rows]]
     rows = rows[repeated(atoms.size[rows])]
-    owner, offset, peer, key = _outgoing(program, rows)
+    owner, found = program.references_from(rows)
+    offset = found.source - atoms.position[rows][owner]
+    peer, key = _referred(program, rows, found, offset)
+    # In an object, only what has no relocation has a distance written into it.
+    settled = (found.symbol < 0) | program.image.linked
     keys = mix(atoms.size[rows].astype(np.uint64))
     np.add.at(keys, owner, key)
     # Reading the bytes is the slow part, so the references thin the candidates out first.
     keys = refined(keys, owner, offset, peer)
     likely = np.flatnonzero(repeated(keys))
-    keys[likely] += _content_keys(program, rows, likely, owner, offset)
+    keys[likely] += _content_keys(program, rows, likely, owner[settled], offset[settled])
     group, first = factorize(refined(keys, owner, offset, peer))
     further = first[group] != np.arange(len(rows))
     return Copies(rows[further], group[further])
@@ -93,29 +98,26 @@ def refined(keys: Hashes, owner: Ints, offset: Ints, peer: Ints) -> Hashes:
     return keys
 
 
-def _outgoing(program: Program, rows: Ints) -> tuple[Ints, Ints, Ints, Hashes]:
-    """The references of these atoms, in order.
-
-    For each: which of `rows` makes it, at what offset, which of them it refers to or NOWHERE,
-    and a key for all else about it.
-    """
+def _referred(program: Program, rows: Ints, found: References, offset: Ints) -> tuple[Ints, Hashes]:
+    """For each reference: which of `rows` it leads to or NOWHERE, and a key for all else."""
     atoms, symbols = program.atoms, program.symbols
-    owner, found = program.references_from(rows)
     target, symbol, hit = found.target, found.symbol, atoms.at(found.target)
-    offset = found.source - atoms.position[rows][owner]
     index = filled(len(atoms), NOWHERE)
     index[rows] = np.arange(len(rows))
+    by_name = (target < 0) & (symbol >= 0)
     if not program.image.linked:
-        # Another library could replace an export, so it equals nothing but itself.
-        index[(program.root == Root.EXPORT) & (program.toolchain.format == Format.ELF)] = NOWHERE
+        # Another library could replace an export, so it equals nothing else, not even an alias.
+        replaceable = (program.root == Root.EXPORT) & (program.toolchain.format == Format.ELF)
+        index[replaceable] = NOWHERE
+        is_export = np.append(symbols.has(SymbolFlag.EXPORTED), False)[symbol]
+        by_name |= is_export & np.append(replaceable, False)[hit]
         # Equal merged literals are one target.
         shift = atoms.position[program.twin] - atoms.position
         target = target + np.append(shift, 0)[hit]
     peer = pick(index, hit)
     key = np.where(peer >= 0, atoms.position[hit] - target, target + 1).astype(np.uint64)
-    imported = np.flatnonzero((target < 0) & (symbol >= 0))
-    key[imported] = symbols.name.take(symbol[imported]).hashes()
-    return owner, offset, peer, mix(mix(key) + offset.astype(np.uint64))
+    key[by_name] += symbols.name.take(symbol[by_name]).hashes()
+    return peer, mix(mix(key) + offset.astype(np.uint64))
 
 
 def _content_keys(program: Program, rows: Ints, chosen: Ints, owner: Ints, offset: Ints) -> Hashes:
@@ -126,14 +128,12 @@ def _content_keys(program: Program, rows: Ints, chosen: Ints, owner: Ints, offse
     keys = np.zeros(len(rows), np.uint64)
     for batch in batches(program.atoms.size[rows], _BATCH):
         content = program.contents(rows[batch]).packed()
-        if program.image.linked:
-            inside = slice(*np.searchsorted(owner, (batch.start, batch.stop)))
-            own, within = owner[inside] - batch.start, offset[inside]
-            blob = np.append(content.blob, np.zeros(program.image.pointer_size, np.uint8))
-            site, room = content.starts[own] + within, content.lengths[own] - within
-            in_code = program.atoms.is_code[rows[batch]][own]
-            scanning.blank_operands(program.image, blob, site, in_code, room)
-            content = Names(blob, content.starts, content.lengths)
-        keys[batch] = content.hashes()
+        inside = slice(*np.searchsorted(owner, (batch.start, batch.stop)))
+        own, within = owner[inside] - batch.start, offset[inside]
+        blob = np.append(content.blob, np.zeros(_SPARE, np.uint8))
+        site, room = content.starts[own] + within, content.lengths[own] - within
+        in_code = program.atoms.is_code[rows[batch]][own]
+        scanning.blank_operands(program.image, blob, site, in_code, room)
+        keys[batch] = Names(blob, content.starts, content.lengths).hashes()
         release(program.image.data)
     return keys

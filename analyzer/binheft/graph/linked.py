@@ -6,7 +6,7 @@ from binheft.files import release
 from binheft.formats import scanning
 from binheft.formats.unwinding import unwind_edges
 from binheft.graph import edges, guesses, roots
-from binheft.graph.anchors import anchored
+from binheft.graph.anchors import anchored, split_off_anchors
 from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.offset_tables import image_relative, relative_tables
@@ -116,6 +116,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     _ = analysis.names(ints()), analysis.units
     atoms, found, known = scanned(analysis)
     tables, handlers = relative_tables(image, symbols, atoms), _handlers(image, atoms, found)
+    tables = tables.take(~among(tables.source, _only_loaded(image, atoms, found, known, tables)))
     release(image.data)
     into_data = np.append(atoms.is_data, False)[known.target]
     unnamed = found.take(edges.by_offset(found, symbols) & into_data)
@@ -126,6 +127,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     seen = Edges.concat(known, tables, through_plumbing, image_relative(image, symbols, atoms))
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     from_anchors = from_anchors.take(_may_share_unit(analysis, atoms, from_anchors))
+    seen, from_anchors = split_off_anchors(atoms, seen, from_anchors)
     guessed = guesses.by_nearness(image, symbols, atoms, unnamed, known, unnamed.target)
     kept = roots.image_roots(image, symbols, atoms, known)
     kept[Root.CHOSEN] = atoms.at(symbols.position[roots.chosen_symbols(symbols, options.roots)])
@@ -154,6 +156,14 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     _keep_unexplained(program, np.append(tables.source, bypassed.target))
     release(image.data)
     return program
+
+
+def _only_loaded(image: Image, atoms: Atoms, found: References, known: Edges, of: Edges) -> Ints:
+    """Code takes the address of a table. These are constants, whose numbers only look like one."""
+    uses = np.flatnonzero(among(known.target, of.source) & (known.source >= 0))
+    loads = atoms.is_code[known.source[uses]] & ~scanning.makes_address(image, found.source[uses])
+    used = known.target[uses]
+    return used[~among(used, used[~loads])]
 
 
 def _keep_unexplained(program: Program, tables: Ints) -> None:

@@ -6,14 +6,14 @@ from binheft.formats import scanning
 from binheft.formats.machines import machine_of
 from binheft.formats.unwinding import unwind_edges
 from binheft.graph import edges, guesses, roots
-from binheft.graph.anchors import anchored
+from binheft.graph.anchors import anchored, split_off_anchors
 from binheft.graph.atoms import Atoms, atoms_of
 from binheft.graph.edges import Edges
 from binheft.graph.linking import resolve
 from binheft.graph.offset_tables import relative_tables
 from binheft.graph.program import LinkOptions, Program, in_order
 from binheft.graph.roots import Root
-from binheft.graph.sections import is_indivisible
+from binheft.graph.sections import is_indivisible, merged_entries
 from binheft.graph.toolchain import linker_named, toolchain_of
 from binheft.ledger.analysis import Analysis
 from binheft.levers.toolchain import Compiler
@@ -47,22 +47,23 @@ def program_of_objects(
     link = resolve(image, given, chosen[factorize(symbols.name.take(chosen).hashes())[1]])
     found, written = link.references, image.references
 
-    pointed_at = written.target[edges.by_offset(written, symbols)]
+    pointed_at = np.append(written.target[edges.by_offset(written, symbols)], merged_entries(image))
     # mingw's assembler refers to every symbol by its section and offset.
     by_offset_alone = toolchain.format == Format.PE and toolchain.compiler == Compiler.GCC
     atoms = atoms_of(image, analysis.attribution, pointed_at, cuts_unsized=not by_offset_alone)
     known = _relocations(image, atoms, found)
     settled, unread = _calls_within_sections(image, atoms, found.source, link.sections)
-    seen = [known, settled]
+    seen = [known, edges.between(atoms, settled)]
     if toolchain.compiler != Compiler.GCC and image.format == Format.ELF:
         seen.append(relative_tables(image, symbols, atoms))
     unnamed = found.take(edges.by_offset(found, symbols))
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
+    sure, from_anchors = split_off_anchors(atoms, Edges.concat(*seen), from_anchors)
     handlers = unwind_edges(image, found)
     starts = np.append(written.target, symbols.position)
     near = guesses.by_nearness(image, symbols, atoms, unnamed, known, starts)
     steps = {
-        Step.REFERENCE: Edges.concat(*seen),
+        Step.REFERENCE: sure,
         Step.UNWINDING: edges.between(atoms, handlers),
         Step.GROUP: _grouped(image, atoms),
         Step.GUESS: Edges.concat(near, unread, from_anchors),
@@ -86,7 +87,7 @@ def program_of_objects(
         analysis=analysis,
         toolchain=toolchain,
         atoms=atoms,
-        references=in_order(found),
+        references=in_order(References.concat([found, settled])),
         edges=steps,
         root=roots.ranked(atoms, kept, handlers),
         taking_part=link.sections[atoms.section] & ~coalesced,
@@ -117,19 +118,19 @@ def _relocations(image: Image, atoms: Atoms, found: References) -> Edges:
 
 def _calls_within_sections(
     image: Image, atoms: Atoms, relocated: Ints, taking_part: Bools
-) -> tuple[Edges, Edges]:
+) -> tuple[References, Edges]:
     """Those that are seen, and those guessed. Only Mach-O's assembler leaves them a relocation."""
     code = atoms.section[atoms.is_code & (image.format != Format.MACHO)]
-    shared, none = distinct(code[~run_starts(code) & taking_part[code]]), Edges(ints(), ints())
+    shared = distinct(code[~run_starts(code) & taking_part[code]])
     if not machine_of(image).reads_sections:
         # Any function may call any other in its section.
-        return none, edges.ring(np.flatnonzero(among(atoms.section, shared)), atoms.section)
+        return References(), edges.ring(np.flatnonzero(among(atoms.section, shared)), atoms.section)
     found = References.concat([scanning.references_within(image, row) for row in shared.tolist()])
     on_start = pick(atoms.position, atoms.at(found.target)) == found.target
     found = found.take(on_start & ~among(found.source, relocated))
-    calls = edges.between(atoms, found)
-    function_start = pick(atoms.position, calls.source)
-    return calls.take(~scanning.misread(image, found, function_start, calls.target >= 0)), none
+    function_start = pick(atoms.position, atoms.at(found.source))
+    misread = scanning.misread(image, found, function_start, found.target >= 0)
+    return found.take(~misread), Edges(ints(), ints())
 
 
 def _grouped(image: Image, atoms: Atoms) -> Edges:

@@ -76,6 +76,7 @@ def image_relative(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
     found = References.concat([scanning.relative_words(image, row) for row in rows.tolist()])
     source, target = between(atoms, found)
     holds = atoms.of_symbols(symbols.name.startswith(*_HOLDERS_OF_IMAGE_OFFSETS))
-    holds |= (~atoms.named & ~atoms.is_text) | (atoms.classes == Class.UNWIND)
+    # The loader's own tables also hold sizes, dates and file offsets, and keep nothing by RVA.
+    holds |= atoms.shapeless | (atoms.classes == Class.UNWIND)
     real = holds[source] & atoms.named[target] & (atoms.position[target] == found.target)
     return Edges(source, target).take(real)

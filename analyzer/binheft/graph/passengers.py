@@ -6,7 +6,7 @@ A C library is seldom built with a section for each function, and firmware links
 import numpy as np
 
 from binheft.graph.program import Program
-from binheft.model.arrays import Bools, distinct
+from binheft.model.arrays import Bools, among, distinct
 from binheft.model.platforms import Format
 
 _NEIGHBOURS = 6
@@ -22,7 +22,9 @@ def of_c_library(program: Program) -> Bools:
     They lie together, and many have names that are reserved for them.
     """
     atoms, image, names = program.atoms, program.image, program.symbols.name
-    found = atoms.of_symbols(names.startswith(*_OF_STARTUP_FILES)) & image.linked
+    # By any of its names: `__mingw_strtod` shows as `__strtod`.
+    places = program.symbols.position[names.startswith(*_OF_STARTUP_FILES) & image.linked]
+    found = among(atoms.position, places) & atoms.named
     is_static = image.linked and image.format == Format.ELF and not image.needed
     if is_static and atoms.of_symbols(names.startswith(*_C_LIBRARY)).any():
         reserved = names.startswith(b"_") & ~names.startswith(b"_Z", b"_R", *_AT_THE_START)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from binheft.model.arrays import Bools
+from binheft.model.arrays import Bools, Ints, joined, spread
 from binheft.model.image import Image
 from binheft.model.platforms import Format
 from binheft.model.sections import PROGRAM, SectionFlag
@@ -37,6 +37,17 @@ def is_ordinary(image: Image) -> Bools:
         # Its linker script gathers the ordinary sections under names such as `.flash.text`.
         ordinary |= [bool(_NAMED_BY_A_SCRIPT.search(name)) for name in sections.name.tolist()]
     return ordinary
+
+
+def merged_entries(image: Image) -> Ints:
+    """Where each constant starts in the sections that a linker merges constant by constant."""
+    sections, starts = image.sections, []
+    for size in (4, 8, 16, 32):
+        rows = sections.name.endswith(b".cst%d" % size) | sections.name.equals(
+            b"__literal%d" % size
+        )
+        starts.append(spread(sections.start[rows], sections.file_size[rows] // size, size))
+    return joined(starts)
 
 
 def is_comdat(image: Image) -> Bools:

@@ -12,7 +12,7 @@ import numpy as np
 from binheft.graph.program import Program
 from binheft.insights.items import atom_items, described, plain_items, quoted, ranked_items
 from binheft.insights.literals import string_table
-from binheft.insights.margins import PAGE, bounded
+from binheft.insights.margins import PAGE, bounded, on_suspicion
 from binheft.levers.lever import Lever
 from binheft.levers.toolchain import Toolchain
 from binheft.model.arrays import Bools, Ints, among, distinct, factorize, ints, sum_by
@@ -164,17 +164,25 @@ class Survey:
         classes = by_class(atoms.classes[rows], file, size + padding)
         return finding_of(kind, title, advice, items, classes, exact=exact, file=int(file.sum()))
 
-    def of_tables(self, kind: str, title: str, advice: Advice | None, gone: Bools) -> list[Finding]:
-        """What goes with the atoms that are `gone`: their entries, and those yet unclaimed."""
+    def of_tables(
+        self, kind: str, title: str, advice: Advice | None, gone: Bools, maybe: Bools | None = None
+    ) -> list[Finding]:
+        """What goes with the atoms that are `gone`: their entries, and those yet unclaimed.
+
+        `maybe` are further atoms that could turn out to go.
+        """
         size = self.entries_of(gone, Kind.UNWIND, Kind.RELOCATION)
         size += self.room_of(gone & self.unclaimed)
         size[self.program.image.sections.named(".dynsym")[:1]] += self._imports_of(gone)
         self.unclaimed &= ~gone
         self.leaving |= gone & bool(advice and advice.left_out is None)
         found = self.of_sections(kind, title, advice, size)
+        margins = {"some records serve several functions": _SHARED_RECORDS}
         if self.program.image.format == Format.MACHO:
-            return bounded(found, {"the index of unwind records is laid out in pages": PAGE})
-        return bounded(found, {"some records serve several functions": _SHARED_RECORDS})
+            margins = {"the index of unwind records is laid out in pages": PAGE}
+        if found and maybe is not None and maybe.any():
+            margins |= on_suspicion(int(self.entries_of(maybe, Kind.UNWIND, Kind.RELOCATION).sum()))
+        return bounded(found, margins)
 
     def of_sections(
         self, kind: str, title: str, advice: Advice | None, size: Ints

@@ -7,7 +7,7 @@ import numpy as np
 
 from binheft.graph.program import LARGEST_ALIGNMENT, Program
 from binheft.graph.roots import Root
-from binheft.model.arrays import NOWHERE, Bools, among, containing, distinct
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, containing, distinct
 from binheft.model.image import Kind
 from binheft.model.savings import Finding, LeftOut, Step
 from binheft.model.sections import Class
@@ -51,16 +51,23 @@ def shifting_padding(program: Program, staying: Bools) -> Margins:
     return {"the padding between what stays will shift": int(margin)}
 
 
-def kept_on_suspicion(program: Program, kept: Bools, wanted: Bools) -> Margins:
-    """The `wanted` atoms that are kept, though nothing that is kept was seen to refer to them."""
+def suspects(program: Program, kept: Bools) -> Bools:
+    """The atoms that are kept though nothing that is kept was seen to use them, and all that only
+    those keep."""
     suspected = program.root == Root.UNEXPLAINED
     suspected[program.edges[Step.GUESS].real().target] = True
     for step in program.edges.keys() - {Step.GUESS}:
         source, target = program.edges[step].real()
         suspected[target[kept[source]]] = False
-    suspected &= kept & wanted & among(program.root, (NOWHERE, Root.UNEXPLAINED))
-    margin = program.atoms.size[suspected].sum() + _swallowed(program, kept, wanted)
-    return {"some of what is taken to be in use may not be": int(margin)}
+    suspected[_kept_by_their_tails(program, kept)] = True
+    suspected &= kept & among(program.root, (NOWHERE, Root.UNEXPLAINED))
+    if suspected.any():
+        suspected |= program.live & ~program.graph.reached(program.roots, np.flatnonzero(suspected))
+    return suspected & kept
+
+
+def on_suspicion(size: int) -> Margins:
+    return {"some of what is taken to be in use may not be": size}
 
 
 def idle_imports(program: Program, kept: Bools) -> int:
@@ -77,13 +84,25 @@ def idle_imports(program: Program, kept: Bools) -> int:
     return len(distinct(which[~among(which, which[used])]))
 
 
-def _swallowed(program: Program, kept: Bools, wanted: Bools) -> int:
-    """A constant whose size is not recorded seems to hold the nameless ones that follow it.
+def _unsized_constants(program: Program) -> Bools:
+    """Each seems to hold the nameless constants that follow it."""
+    atoms = program.atoms
+    unsized: Bools = atoms.named & atoms.inferred & (atoms.classes == Class.RODATA)
+    return unsized
 
-    These are the parts of such constants that only what is dropped points at.
-    """
+
+def _kept_by_their_tails(program: Program, kept: Bools) -> Ints:
+    """The unsized constants whose start only what is dropped points at."""
     atoms, found = program.atoms, program.references
-    unsized = kept & wanted & atoms.named & atoms.inferred & (atoms.classes == Class.RODATA)
+    found = found.take(among(found.target, atoms.position[_unsized_constants(program) & kept]))
+    used = found.target[np.append(kept, False)[atoms.at(found.source)]]
+    return atoms.at(found.target[~among(found.target, used)])
+
+
+def swallowed(program: Program, kept: Bools, wanted: Bools) -> int:
+    """The bytes of the parts of unsized constants that only what is dropped points at."""
+    atoms, found = program.atoms, program.references
+    unsized = kept & wanted & _unsized_constants(program)
     start, end = atoms.position[unsized], atoms.end[unsized]
     found = found.take(containing(start + 1, end, found.target) >= 0)
     part = distinct(found.target)

@@ -16,8 +16,10 @@ from binheft.insights.margins import (
     Margins,
     bounded,
     idle_imports,
-    kept_on_suspicion,
+    on_suspicion,
     shifting_padding,
+    suspects,
+    swallowed,
 )
 from binheft.levers.table import COLLECT
 from binheft.levers.toolchain import Compiler, Linker
@@ -72,18 +74,21 @@ def unreferenced(survey: Survey) -> list[Finding]:
         )
 
     leaving, findings = freed(program, today, after | prebuilt), []
+    suspected = suspects(program, after)
     for kind, wanted in (("unreferenced-data", data), ("unreferenced-code", code)):
         if found := finding(kind, advice, leaving * wanted, sure=True):
-            findings += bounded(found, _margins(program, after, wanted, of_code=wanted is code))
-    gone = freed(program, program.taking_part, today) * (data | code)
-    findings += finding("collected-sections", already, gone, sure=True)
+            doubt = int(atoms.size[suspected & wanted].sum()) + swallowed(program, after, wanted)
+            margins = _margins(program, after, wanted, of_code=wanted is code)
+            findings += bounded(found, {**margins, **on_suspicion(doubt)})
+    dropped = freed(program, program.taking_part, today) * (data | code)
+    findings += finding("collected-sections", already, dropped, sure=True)
     partly = pulling(COLLECT, toolchain, LeftOut.PART, _PREBUILT)
     findings += finding("unreferenced-runtime", partly, atoms.size * (prebuilt & (data | code)))
     stranded = freed(program, after, program.live) * atoms.is_data
     findings += finding("stranded-data", _for_stranded(program), stranded)
     if program.image.linked:
-        kind = "unreferenced-tables"
-        findings += survey.of_tables(kind, _TITLES[kind], advice, ~after & ~prebuilt)
+        kind, gone = "unreferenced-tables", ~after & ~prebuilt
+        findings += survey.of_tables(kind, _TITLES[kind], advice, gone, suspected)
     survey.unclaimed &= program.live | (after & atoms.is_code)
     survey.notes += _notes(program, (leaving > 0) & (data | code))
     if any(own.counted for own in findings):
@@ -113,7 +118,6 @@ def _on_libraries(program: Program, leaving: Ints) -> list[str]:
 def _margins(program: Program, kept: Bools, wanted: Bools, of_code: bool) -> Margins:
     atoms, image, toolchain = program.atoms, program.image, program.toolchain
     margins = {**shifting_padding(program, kept & wanted)}
-    margins |= kept_on_suspicion(program, kept, wanted)
     if of_code and toolchain.linker == Linker.BFD and image.architecture == Architecture.ARM64:
         margins["GNU ld may add or drop a page of stubs for the Cortex-A53"] = PAGE
     if toolchain.linker.microsoft:

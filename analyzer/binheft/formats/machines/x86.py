@@ -99,9 +99,9 @@ class X86_64(X86):
         usual = _is_wide_move(code, place - 1) | _is_call_or_jump(code[place - 1]) | is_movabs
         rows = np.flatnonzero(is_short | ~(usual | lands_on_start))
         run_up = np.clip((found.source - function_start)[rows], 0, np.minimum(place[rows], _RUN_UP))
-        displacement, immediate = encoding.operands_at(code, place[rows] - run_up, place[rows])
-        wrong = np.zeros(len(place), bool)
-        wrong[rows] = ~displacement & ~(immediate & (is_short[rows] | image.fixed_address))
+        place, wrong = place[rows], np.zeros(len(place), bool)
+        displacement, immediate, alone = encoding.operands_at(code, place - run_up, place)
+        wrong[rows] = ~(displacement | (alone & is_short[rows]) | (immediate & image.fixed_address))
         return wrong
 
     def counts_back(self, image: Image, sources: Ints, length: Ints) -> Bools:

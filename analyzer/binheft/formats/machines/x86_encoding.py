@@ -110,23 +110,25 @@ def _after_prefixes(code: Bytes, start: Ints) -> tuple[Ints, Bools, Bools]:
     return at, short, wide
 
 
-def operands_at(code: Bytes, start: Ints, place: Ints) -> tuple[Bools, Bools]:
-    """Decoding from each `start`: whether a displacement begins at `place`, and an immediate.
+def operands_at(code: Bytes, start: Ints, place: Ints) -> tuple[Bools, Bools, Bools]:
+    """Decoding from each `start`: whether `place` begins a displacement of 32 bits, an immediate,
+    and an immediate that only the opcode precedes.
 
     A start in the middle of an instruction will do: decoding falls into step within a few.
     """
     # Too near the end of the file to decode, it could be either.
     is_displacement = place + 3 * LONGEST >= len(code)
-    is_immediate = is_displacement.copy()
+    is_immediate, is_second = is_displacement.copy(), is_displacement.copy()
     rows = np.flatnonzero(~is_displacement)
     at = start[rows]
     while len(rows):
+        is_second[rows] = place[rows] == at + 1
         displacement, immediate, at = decode(code, at)
-        is_displacement[rows] = (place[rows] == displacement) & (displacement < immediate)
+        is_displacement[rows] = (place[rows] == displacement) & (displacement + 4 <= immediate)
         is_immediate[rows] = (place[rows] == immediate) & (immediate < at)
         before = at <= place[rows]
         rows, at = rows[before], at[before]
-    return is_displacement, is_immediate
+    return is_displacement, is_immediate, is_immediate & is_second
 
 
 def immediate_length(code: Bytes, modrm: Ints) -> Ints:
