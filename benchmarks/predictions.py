@@ -11,9 +11,11 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from benchmarks.subjects import CACHE, HELD_OUT, SUBJECTS, TOOLCHAINS, Sources, build, run
+from benchmarks.libraries import HELD_OUT, SUBJECTS
+from benchmarks.subjects import CACHE, TOOLCHAINS, Sources, build, run
 from binheft.insights.savings import find_savings
 from binheft.model.savings import Finding, Savings
 
@@ -89,10 +91,11 @@ def _saved(kind: str, before: Path, after: Path) -> int:
 
 def follow_advice(subject: str, toolchain: str, collected: bool) -> Iterator[Followed]:
     """All figures are those for the first build. Each lever is pulled on top of the earlier."""
-    tools, folder = TOOLCHAINS[toolchain], CACHE / "predictions"
+    tools = TOOLCHAINS[toolchain]
+    built = partial(build, SUBJECTS[subject], toolchain, CACHE / "predictions" / subject)
     collecting = "/OPT:REF" if toolchain == "clang-msvc" else "-Wl,--gc-sections"
     start = (["-ffunction-sections"], [collecting]) if collected else ([], [])
-    first = build(subject, toolchain, folder, *start)
+    first = built(*start)
     from_image = _by_kind(find_savings([first.library]))
     from_objects = _by_kind(find_savings(first.inputs, linker=tools.linker_name))
     counted = [own for own in (*from_image.values(), *from_objects.values()) if own.counted]
@@ -107,7 +110,7 @@ def follow_advice(subject: str, toolchain: str, collected: bool) -> Iterator[Fol
             before, (compiling, linking) = first.library, start
         compiling = [*compiling, *advised_flags(fix, "compile")]
         linking = [*linking, *advised_flags(fix, "link")]
-        after = build(subject, toolchain, folder, compiling, linking).library
+        after = built(compiling, linking).library
         left = _by_kind(find_savings([after]))
         for kind, own in (from_objects | from_image).items():
             if own.lever == lever and kind in _SECTIONS:

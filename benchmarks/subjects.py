@@ -1,6 +1,6 @@
-"""Real libraries, each under a plug-in of ours that uses a part of it, and how to build them.
+"""How to fetch a real library, and build it with each toolchain.
 
-Sources are downloaded into .cache/sources.
+Sources are downloaded into .cache/sources. Debian's need a `deb-src` line among apt's sources.
 """
 
 import re
@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tarfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
@@ -119,262 +119,6 @@ class Archives:
     suffix: str = ".cpp"
 
 
-def _llvm(client: str, *libraries: str) -> Archives:
-    names = (*libraries, "BinaryFormat", "Remarks", "BitstreamReader", "Support", "Demangle")
-    archives = (f"/usr/lib/llvm-14/lib/libLLVM{name}.a" for name in names)
-    return Archives(tuple(archives), ("-I/usr/lib/llvm-14/include",), client, ("-lz", "-ltinfo"))
-
-
-SUBJECTS: dict[str, Sources | Archives] = {
-    "lua": Sources(
-        PyPI("lupa", "2.4"),
-        ("third-party/lua54/onelua.c",),
-        ("-DMAKE_LIB", "-Ithird-party/lua54"),
-        """#include "lauxlib.h"
-        #include "lualib.h"
-        API int run(const char *script) {
-          lua_State *state = luaL_newstate();
-          luaL_requiref(state, "_G", luaopen_base, 1);
-          int status = luaL_dostring(state, script);
-          lua_close(state);
-          return status;
-        }""",
-    ),
-    "cmark": Sources(
-        PyPI("cmarkgfm", "2024.11.20"),
-        ("third_party/cmark/src/*.c",),
-        ("-Ithird_party/cmark/src", "-Igenerated/unix", "-DCMARK_GFM_STATIC_DEFINE"),
-        """#include "cmark-gfm.h"
-        API char *paragraph(const char *words) {
-          cmark_node *block = cmark_node_new(CMARK_NODE_PARAGRAPH);
-          cmark_node *text = cmark_node_new(CMARK_NODE_TEXT);
-          cmark_node_set_literal(text, words);
-          cmark_node_append_child(block, text);
-          return cmark_render_html(block, 0, 0);
-        }""",
-    ),
-    "yyjson": Sources(
-        PyPI("yyjson", "4.0.6"),
-        ("yyjson/yyjson.c",),
-        ("-Iyyjson", "-Dyyjson_api="),
-        """#include "yyjson.h"
-        API yyjson_doc *parse(const char *text, size_t size) {
-          return yyjson_read(text, size, 0);
-        }""",
-    ),
-    "brotli": Sources(
-        PyPI("Brotli", "1.1.0"),
-        ("c/common/*.c", "c/dec/*.c"),
-        ("-Ic/include",),
-        """#include <brotli/decode.h>
-        API int unpack(size_t size, const uint8_t *in, size_t *room, uint8_t *out) {
-          return BrotliDecoderDecompress(size, in, room, out);
-        }""",
-    ),
-    "jsoncpp": Sources(
-        Debian("libjsoncpp"),
-        ("src/lib_json/*.cpp",),
-        ("-Iinclude", "-DJSON_API="),
-        """#include <json/json.h>
-        API int count(const char *text) {
-          Json::Value root;
-          Json::Reader().parse(text, root);
-          return root["items"].size();
-        }""",
-        ".cpp",
-    ),
-    "yaml-cpp": Sources(
-        Debian("yaml-cpp"),
-        ("src/*.cpp",),
-        ("-Iinclude", "-DYAML_CPP_STATIC_DEFINE"),
-        """#include <yaml-cpp/yaml.h>
-        API int port(const char *text) { return YAML::Load(text)["port"].as<int>(); }""",
-        ".cpp",
-    ),
-    "libstdc++": Archives(
-        ("libstdc++.a",),
-        (),
-        """#include <filesystem>
-        #include <fstream>
-        #include <sstream>
-        int main(int, char **words) {
-          std::ifstream file(std::filesystem::absolute(words[1]));
-          std::stringstream text;
-          text << file.rdbuf();
-          return std::stod(text.str());
-        }""",
-    ),
-    "llvm-core": _llvm(
-        """#include <llvm-c/Core.h>
-        int main(int, char **words) {
-          return *LLVMPrintModuleToString(LLVMModuleCreateWithName(words[1]));
-        }""",
-        "Core",
-    ),
-    "llvm-object": _llvm(
-        """#include <llvm-c/Object.h>
-        int main(int, char **words) {
-          auto file = LLVMCreateObjectFile(LLVMMemoryBufferRef(words[1]));
-          return *LLVMGetSymbolName(LLVMGetSymbols(file));
-        }""",
-        *("Object", "BitReader", "MCParser", "MC", "DebugInfoCodeView", "TextAPI", "Core"),
-    ),
-    "llvm-reader": _llvm(
-        """#include <llvm-c/Core.h>
-        #include <llvm-c/IRReader.h>
-        int main(int, char **words) {
-          LLVMModuleRef module;
-          auto text = LLVMMemoryBufferRef(words[1]);
-          return LLVMParseIRInContext(LLVMContextCreate(), text, &module, words);
-        }""",
-        *("IRReader", "AsmParser", "BitReader", "Core"),
-    ),
-    "llvm-disassembler": _llvm(
-        """#include <llvm-c/Disassembler.h>
-        extern "C" void LLVMInitializeX86TargetInfo(), LLVMInitializeX86TargetMC(),
-          LLVMInitializeX86Disassembler();
-        int main(int count, char **words) {
-          LLVMInitializeX86TargetInfo(), LLVMInitializeX86TargetMC();
-          LLVMInitializeX86Disassembler();
-          auto context = LLVMCreateDisasm(words[1], 0, 0, 0, 0);
-          return LLVMDisasmInstruction(context, (uint8_t *)words[2], count, 0, words[3], 80);
-        }""",
-        *("X86Disassembler", "X86Desc", "X86Info", "MCDisassembler", "MC", "DebugInfoCodeView"),
-    ),
-    "muparser": Sources(
-        Debian("muparser"),
-        ("src/muParser.cpp", "src/muParser[BCE]*.cpp", "src/muParser[IT][no]*.cpp"),
-        ("-Iinclude", "-DMUPARSER_STATIC"),
-        """#include "muParser.h"
-        API double value(const char *formula) {
-          mu::Parser parser;
-          parser.SetExpr(formula);
-          return parser.Eval();
-        }""",
-        ".cpp",
-    ),
-    "lz4": Sources(
-        Debian("lz4"),
-        ("lib/*.c",),
-        ("-Ilib", "-DLZ4LIB_VISIBILITY="),
-        """#include "lz4frame.h"
-        API size_t unpack(void *out, size_t *room, const void *in, size_t *size) {
-          LZ4F_dctx *context;
-          LZ4F_createDecompressionContext(&context, LZ4F_VERSION);
-          return LZ4F_decompress(context, out, room, in, size, 0);
-        }""",
-    ),
-    "libconfig": Sources(
-        Debian("libconfig"),
-        ("lib/*.c",),
-        ("-Ilib", "-DLIBCONFIG_STATIC", "-std=gnu89"),
-        """#include "libconfig.h"
-        API int port(const char *text) {
-          config_t config;
-          int value = 0;
-          config_init(&config);
-          config_read_string(&config, text);
-          config_lookup_int(&config, "port", &value);
-          return value;
-        }""",
-    ),
-    "fmt": Sources(
-        Debian("fmtlib"),
-        ("src/format.cc",),
-        ("-Iinclude", "-DFMT_USE_FLOAT128=0"),
-        """#include <fmt/format.h>
-        API size_t width(const char *pattern, int number) {
-          return fmt::format(pattern, number).size();
-        }""",
-        ".cpp",
-    ),
-    "utf8proc": Sources(
-        Debian("utf8proc"),
-        ("utf8proc.c",),
-        ("-I.", "-DUTF8PROC_STATIC"),
-        """#include "utf8proc.h"
-        API int first(const unsigned char *text) {
-          utf8proc_int32_t point;
-          utf8proc_iterate(text, -1, &point);
-          return utf8proc_category(point);
-        }""",
-    ),
-    "pugixml": Sources(
-        Debian("pugixml"),
-        ("src/pugixml.cpp",),
-        ("-Isrc",),
-        """#include "pugixml.hpp"
-        API size_t matches(const char *text, const char *query) {
-          pugi::xml_document document;
-          document.load_string(text);
-          return document.select_nodes(query).size();
-        }""",
-        ".cpp",
-    ),
-    "re2": Sources(
-        Debian("re2"),
-        ("re2/*.cc", "util/rune.cc", "util/strutil.cc"),
-        ("-I.",),
-        """#include "re2/re2.h"
-        #include "re2/unicode_casefold.h"
-        #include "re2/unicode_groups.h"
-        namespace re2 { // Debian generates these tables.
-        const UGroup unicode_groups[1] = {}, posix_groups[1] = {}, perl_groups[1] = {};
-        const CaseFold unicode_casefold[1] = {};
-        const int num_unicode_groups = 0, num_posix_groups = 0, num_perl_groups = 0,
-          num_unicode_casefold = 0;
-        }
-        API bool matches(const char *text, const char *pattern) {
-          return RE2::PartialMatch(text, RE2(pattern));
-        }""",
-        ".cpp",
-    ),
-    "box2d": Sources(
-        Debian("box2d"),
-        ("src/*/*.cpp",),
-        ("-Iinclude", "-Isrc"),
-        """#include "box2d/box2d.h"
-        API float fall(float seconds) {
-          b2World world({0, -10});
-          b2BodyDef ball;
-          ball.type = b2_dynamicBody;
-          b2Body *body = world.CreateBody(&ball);
-          world.Step(seconds, 6, 2);
-          return body->GetPosition().y;
-        }""",
-        ".cpp",
-    ),
-    "capstone": Sources(
-        Debian("capstone"),
-        ("*.c", "arch/X86/*.c", "arch/Mips/*.c"),
-        ("-Iinclude", *(f"-DCAPSTONE_{own}" for own in ("STATIC", "HAS_X86", "HAS_MIPS"))),
-        """#include <capstone/capstone.h>
-        API size_t count(const uint8_t *code, size_t size, cs_insn **found) {
-          csh handle;
-          cs_open(CS_ARCH_X86, CS_MODE_64, &handle);
-          return cs_disasm(handle, code, size, 0, 0, found);
-        }""",
-    ),
-    "tinyxml2": Sources(
-        Debian("tinyxml2"),
-        ("tinyxml2.cpp",),
-        ("-I.",),
-        """#include "tinyxml2.h"
-        API int port(const char *text) {
-          tinyxml2::XMLDocument document;
-          document.Parse(text);
-          return document.RootElement()->IntAttribute("port");
-        }""",
-        ".cpp",
-    ),
-}
-_FMT = SUBJECTS["fmt"]
-# On PE, folding is in the total only where few functions have an exception table.
-SUBJECTS["fmt-no-exceptions"] = replace(_FMT, flags=(*_FMT.flags, "-fno-exceptions"))
-HELD_OUT = ("lz4", "libconfig", "utf8proc", "pugixml")
-"""No rule was chosen by looking at these."""
-
-
 @dataclass(frozen=True)
 class Build:
     library: Path
@@ -383,11 +127,15 @@ class Build:
 
 
 def build(
-    name: str, toolchain: str, folder: Path, compiling: Sequence[str], linking: Sequence[str]
+    subject: Sources | Archives,
+    toolchain: str,
+    stem: Path,
+    compiling: Sequence[str],
+    linking: Sequence[str],
 ) -> Build:
-    """What an earlier run left in `folder` is used again."""
-    subject, tools = SUBJECTS[name], TOOLCHAINS[toolchain]
-    folder /= "".join([f"{name}-{toolchain.removesuffix('-lld')}", *sorted(set(compiling))])
+    """Its folder's name starts with `stem`. What an earlier run left there is used again."""
+    tools = TOOLCHAINS[toolchain]
+    folder = Path("".join([f"{stem}-{toolchain.removesuffix('-lld')}", *sorted(set(compiling))]))
     inputs = _compiled(subject, tools, folder, compiling)
     library = folder / re.sub("[/:]", "-", "".join([toolchain, *linking, tools.suffix]))
     if not library.exists():

@@ -150,6 +150,17 @@ def test_a_constant_is_merged_with_its_equal_though_nothing_points_at_it(tmp_pat
     assert find_savings(before.inputs).bytes_of(DATA) == saved == 16
 
 
+def test_gnu_ld_keeps_the_numbers_of_dead_code_with_those_in_use(tmp_path):
+    dead = "".join(f"double f{n}(double x) {{ return x * {n}.1; }}" for n in range(200))
+    source = f"const int idle[500] = {{1}}; {dead} API double entry(double x) {{ return x * 0.7; }}"
+    before = build(tmp_path, {"a.c": source}, "gcc", (), ["-Wl,--no-gc-sections"])
+    _, after = relinked(tmp_path, {"a.c": source})
+    saved = size_of(before.library, DATA_SECTIONS) - size_of(after.library, DATA_SECTIONS)
+    assert 2000 <= saved < 2100
+    found = finding(find_savings([before.library]), DATA)
+    assert not Followed(DATA, saved, found, None, None).is_missed
+
+
 def test_what_mingws_runtime_keeps_under_another_name_is_not_promised(tmp_path):
     (tmp_path / "a.c").write_text(
         f"{PRELUDE} #include <stdlib.h>\n API int entry(int i) {{ return i; }}"

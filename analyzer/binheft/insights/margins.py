@@ -7,7 +7,7 @@ import numpy as np
 
 from binheft.graph.program import LARGEST_ALIGNMENT, Program
 from binheft.graph.roots import Root
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, containing, distinct
+from binheft.model.arrays import NOWHERE, Bools, Ints, among, containing, distinct, run_starts
 from binheft.model.image import Kind
 from binheft.model.savings import Finding, LeftOut, Step
 from binheft.model.sections import Class
@@ -18,7 +18,7 @@ Margins = Mapping[str, int]
 
 PAGE = 4096
 _EXACT, _ESTIMATE = 0.02, 0.1
-_LONGEST_GAP = 64
+_LONGEST_GAP, _LARGEST_POOLED = 64, 32
 
 
 def bounded(findings: Iterable[Finding], margins: Margins) -> list[Finding]:
@@ -82,6 +82,14 @@ def idle_imports(program: Program, kept: Bools) -> int:
         which = found.symbol
     used = np.append(kept, False)[atoms.at(found.source)]
     return len(distinct(which[~among(which, which[used])]))
+
+
+def pooled_constants(program: Program, kept: Bools) -> int:
+    """The bytes of the nameless constants that are dropped from a run of which some are kept."""
+    atoms = program.atoms
+    pooled = (atoms.kind == Kind.CONSTANT) & (atoms.size <= _LARGEST_POOLED)
+    run = np.cumsum(run_starts(pooled))
+    return int(atoms.size[pooled & ~kept & among(run, run[pooled & kept])].sum())
 
 
 def _unsized_constants(program: Program) -> Bools:

@@ -17,6 +17,7 @@ from binheft.insights.margins import (
     bounded,
     idle_imports,
     on_suspicion,
+    pooled_constants,
     shifting_padding,
     suspects,
     swallowed,
@@ -120,6 +121,13 @@ def _margins(program: Program, kept: Bools, wanted: Bools, of_code: bool) -> Mar
     margins = {**shifting_padding(program, kept & wanted)}
     if of_code and toolchain.linker == Linker.BFD and image.architecture == Architecture.ARM64:
         margins["GNU ld may add or drop a page of stubs for the Cortex-A53"] = PAGE
+    if (
+        not of_code
+        and image.linked
+        and image.format == Format.ELF
+        and toolchain.linker in GNU_LINKERS
+    ):
+        margins["GNU ld keeps an object's numbers together"] = pooled_constants(program, kept)
     if toolchain.linker.microsoft:
         each = _THUNK * (not image.linked) if of_code else _IMPORT
         margins["the imports that only it uses go too"] = each * idle_imports(program, kept)
