@@ -14,6 +14,7 @@ from binheft.model.arrays import (
     Bytes,
     Ints,
     among,
+    ascending,
     containing,
     distinct,
     filled,
@@ -185,8 +186,8 @@ def uncovered(starts: Ints, ends: Ints, outer: Ints, outer_ends: Ints) -> tuple[
     """The parts of the outer ranges that no inner range covers: start, size, outer range."""
     edges = distinct(np.concatenate([starts, ends, outer, outer_ends]))
     points = edges[:-1]
-    depth = np.searchsorted(np.sort(starts), points, "right")
-    depth -= np.searchsorted(np.sort(ends), points, "right")
+    depth = np.searchsorted(ascending(starts), points, "right")
+    depth -= np.searchsorted(ascending(ends), points, "right")
     order = np.lexsort((outer_ends, outer))
     owner = pick(order, containing(outer[order], outer_ends[order], points))
     free = (depth == 0) & (owner >= 0)

@@ -15,6 +15,7 @@ from binheft.model.arrays import (
     Bools,
     Ints,
     among,
+    ascending,
     batches,
     containing,
     filled,
@@ -128,8 +129,8 @@ def _in_pieces(image: Image, position: Ints, size: Ints) -> tuple[Ints, Ints]:
                     break
             if at // _CHUNK % 64 == 0:
                 release(image.data)
-    starts = np.sort(np.concatenate([position, ints(cuts)]))
-    return starts, np.sort(np.concatenate([position + size, ints(cuts)])) - starts
+    starts = ascending(np.concatenate([position, ints(cuts)]))
+    return starts, ascending(np.concatenate([position + size, ints(cuts)])) - starts
 
 
 def _every_literal(units: Units, opening: Ints, closing: Ints) -> tuple[Ints, Ints]:

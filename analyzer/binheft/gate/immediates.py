@@ -10,7 +10,7 @@ import numpy as np
 
 from binheft.formats.machines import x86_encoding
 from binheft.formats.machines.machine import bits, scattered, signed
-from binheft.model.arrays import Bools, Bytes, Ints, gather, ints, joined, run_starts
+from binheft.model.arrays import Bools, Bytes, Ints, gather, ints, joined, looked_up, run_starts
 from binheft.model.platforms import Architecture
 
 SPARE = 64
@@ -24,7 +24,7 @@ _LONGEST_LEB = 10
 
 
 def _x86(code: Bytes) -> Found:
-    starts = [np.flatnonzero(_X86_OPCODES[code[:-SPARE]])]
+    starts = [np.flatnonzero(looked_up(_X86_OPCODES, code[:-SPARE]))]
     for _ in range(2):
         before = starts[-1][starts[-1] > 0] - 1
         starts.append(before[_X86_PREFIXES[code[before]]])

@@ -8,7 +8,17 @@ import numpy as np
 from binheft.gate.immediates import FINDERS, SPARE
 from binheft.gate.text_runs import PRINTABLE, SHORTEST_RUN
 from binheft.ledger.analysis import Analysis
-from binheft.model.arrays import Bools, Bytes, Ints, batches, containing, ints, joined, spread
+from binheft.model.arrays import (
+    Bools,
+    Bytes,
+    Ints,
+    batches,
+    containing,
+    ints,
+    joined,
+    looked_up,
+    spread,
+)
 from binheft.model.image import Image, Kind
 from binheft.model.names import Names
 from binheft.model.platforms import Architecture
@@ -50,9 +60,12 @@ def _immediates(image: Image) -> Iterator[tuple[Ints, Bytes]]:
     size = np.minimum(end - start, _WINDOW)
     for own in batches(size, _WINDOW):
         padded = (size[own] + SPARE + 3) & ~3
-        code = image.data.take(spread(sections.offset_of(start[own]), padded), mode="clip")
+        first, stored = np.cumsum(padded) - padded, sections.offset_of(start[own])
+        code = np.zeros(padded.sum(), np.uint8)
+        Names(image.data, stored, np.minimum(padded, len(image.data) - stored)).copy_into(
+            code, first
+        )
         offset, value = find(code)
-        first = np.cumsum(padded) - padded
         window = containing(first, first + size[own], offset)
         position = (offset + (start[own] - first)[window])[window >= 0]
         yield position, value[window >= 0].astype("<i8").view(np.uint8).reshape(-1, 8)
@@ -82,12 +95,12 @@ def _loaded(analysis: Analysis) -> tuple[Ints, Bytes]:
 def _as_text(position: Ints, content: Bytes) -> tuple[Ints, Bytes]:
     """The rows that hold UTF-8 and zeros only. Either end may be in the middle of a letter."""
     rows = np.flatnonzero((content[:, 0] >= ord("\t")) & (content[:, 0] < 0xF5))
-    content = content[rows]
+    content = content.take(rows, axis=0)
     leads, follows = (content >= 0xC2) & (content < 0xF5), content & 0xC0 == 0x80
-    fits: Bools = PRINTABLE[content] | (content == 0) | leads | follows
+    fits: Bools = looked_up(PRINTABLE, content) | (content == 0) | leads | follows
     may_open = ~leads[:, :-1] | (content[:, 1:] == 0)
     fits[:, 1:] &= np.where(follows[:, 1:], content[:, :-1] >= 0x80, may_open)
-    is_text, widening = fits.all(axis=1), (0, _WIDEST - content.shape[1])
+    is_text, widening = ~(~fits).view(np.uint64).any(axis=1), (0, _WIDEST - content.shape[1])
     return position[rows[is_text]], np.pad(content[is_text], ((0, 0), widening))
 
 

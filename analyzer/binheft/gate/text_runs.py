@@ -12,6 +12,7 @@ from binheft.model.arrays import (
     batches,
     ints,
     joined,
+    looked_up,
     offsets_of,
     spread,
 )
@@ -37,7 +38,7 @@ def wide_runs(image: Image, searched: Ranges) -> Ranges:
 
 
 def _is_utf8(data: Bytes) -> Bools:
-    is_text: Bools = PRINTABLE[data]
+    is_text = looked_up(PRINTABLE, data).copy()
     leads = np.flatnonzero(data >= _UTF8_LEADS[2][0])
     for length, (lowest, highest) in _UTF8_LEADS.items():
         leads = leads[leads + length <= len(data)]
@@ -48,7 +49,7 @@ def _is_utf8(data: Bytes) -> Bools:
 
 
 def _is_utf16(data: Bytes) -> Bools:
-    starts_letter = PRINTABLE[data[:-1]] & (data[1:] == 0)
+    starts_letter = looked_up(PRINTABLE, data[:-1]) & (data[1:] == 0)
     is_text: Bools = np.append(starts_letter, False) | np.append(False, starts_letter)
     return is_text
 

@@ -18,6 +18,7 @@ _COMMON = frozenset(
     b"not of on one only or same than that the then this to used when where which will with "
     b"you your".split()
 )
+_LETTERS_ONLY = re.sub(rb"[^a-z]", b" ", bytes(range(256)).lower())
 _PLACEHOLDER = re.compile(
     rb"%[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|h|ll|l|z|j|t)?[diuxXfgeps](?![a-z]{2})"
     rb"|%\d|%[RSU]\b|(?<![\w^}])\{\d?(?::[^{} ]{1,8})?\}"
@@ -90,6 +91,10 @@ def is_doc(text: bytes) -> bool:
     sample = text[:_SAMPLE]
     marks = len(sample) - len(sample.translate(None, _CODE_MARKS))
     if marks * 5 > len(sample) or _FAULT_OPENING.match(sample):
+        return False
+    # Finding the true words is slow, and most texts have too few common ones however they are cut.
+    may_be_common = _COMMON.intersection(sample.translate(_LETTERS_ONLY).split()) - {b"a"}
+    if len(may_be_common) < 2 and (len(text) < LONG_DOC or b". " not in sample):
         return False
     words = _WORD.findall(sample)
     common = len(_COMMON.intersection(map(bytes.lower, words)) - {b"a"})

@@ -4,7 +4,17 @@ from dataclasses import field
 
 import numpy as np
 
-from binheft.model.arrays import Bools, Ints, among, containing, ints, pick, spread, stable_order
+from binheft.model.arrays import (
+    Bools,
+    Ints,
+    among,
+    ascending,
+    containing,
+    ints,
+    pick,
+    spread,
+    stable_order,
+)
 from binheft.model.frozen import frozen
 from binheft.model.image import Ranges
 from binheft.model.sections import Sections
@@ -34,9 +44,10 @@ class Canvas:
     def split(self, points: Ints) -> None:
         """So that no free range runs across any of these distinct positions."""
         points = points[(self.gap_of(points) >= 0) & ~among(points, self.starts)]
-        self.starts, self.ends = (
-            np.sort(np.append(own, points)) for own in (self.starts, self.ends)
-        )
+        if len(points):
+            self.starts, self.ends = (
+                ascending(np.append(own, points)) for own in (self.starts, self.ends)
+            )
 
     def free(self, where: Bools | slice = slice(None)) -> Ranges:
         return Ranges(self.starts[where], self.ends[where] - self.starts[where])
@@ -73,9 +84,8 @@ class Canvas:
 
     def _remove(self, start: Ints, end: Ints, first: int, stop: int) -> None:
         """What stays free starts where a gap did or a piece ends, and ends likewise."""
-        # Each is two sorted runs, which a stable sort merges in one pass.
-        starts = np.sort(np.concatenate([self.starts[first:stop], end]), kind="stable")
-        ends = np.sort(np.concatenate([self.ends[first:stop], start]), kind="stable")
+        starts = ascending(np.concatenate([self.starts[first:stop], end]))
+        ends = ascending(np.concatenate([self.ends[first:stop], start]))
         kept = np.flatnonzero(ends > starts)
         self.starts = np.concatenate([self.starts[:first], starts[kept], self.starts[stop:]])
         self.ends = np.concatenate([self.ends[:first], ends[kept], self.ends[stop:]])

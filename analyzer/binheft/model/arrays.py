@@ -1,7 +1,7 @@
 """Array types, and the bulk operations that stand in for a loop over entries."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -18,7 +18,7 @@ FlagT = TypeVar("FlagT", bound=int)
 NOWHERE = -1
 """The position, address or index of something that has none."""
 
-_FEW, _RUN = 16, 512
+_FEW, _RUN, _SHORTEST_MERGED_RUN = 16, 512, 3
 
 # Until it has freed a larger block, glibc gives each temporary array fresh pages, which fault.
 np.empty(3 << 20, np.uint8)
@@ -109,6 +109,11 @@ def gather(data: Bytes, offsets: Ints, dtype: DTypeLike) -> Records:
     return at_each_byte(data, opaque)[offsets].view(layout)
 
 
+def looked_up(table: Bools, data: Bytes) -> Bools:
+    """`table[data]`, read-only, without an index of eight bytes for each."""
+    return np.frombuffer(data.tobytes().translate(table.tobytes()), bool).reshape(data.shape)
+
+
 def indexes(rows: Ints | Bools) -> Ints:
     """Taking these is four times as fast as indexing by a mask."""
     return ints(np.flatnonzero(rows) if rows.dtype == bool else rows)
@@ -185,9 +190,19 @@ def run_starts(ordered: NDArray[Any]) -> Bools:
     return first
 
 
+def _sort_kind(values: Ints) -> Literal["stable"] | None:
+    """Most of our columns are a few sorted runs, and merging those is up to ten times faster."""
+    descents = np.count_nonzero(values[1:] < values[:-1])
+    return "stable" if descents * _SHORTEST_MERGED_RUN < len(values) else None
+
+
+def ascending(values: Ints) -> Ints:
+    return np.sort(values, kind=_sort_kind(values))
+
+
 def distinct(values: Ints) -> Ints:
     """The values, sorted, once each. np.unique hashes integers, which is far slower."""
-    ordered = np.sort(values)
+    ordered = ascending(values)
     return ordered[run_starts(ordered)]
 
 
@@ -198,7 +213,7 @@ def among(values: Records, others: Records | Sequence[int]) -> Bools:
         for other in others:
             found |= values == int(other)
     else:
-        ordered = np.sort(others)
+        ordered = ascending(np.asarray(others))
         found |= ordered.take(np.searchsorted(ordered, values), mode="clip") == values
     return found
 
@@ -215,7 +230,7 @@ def sorted_with_order(values: Ints) -> tuple[Ints, Ints]:
         return values[order], order
     keys = ints(values) << bits
     keys += np.arange(len(values))
-    keys.sort()
+    keys.sort(kind=_sort_kind(values))
     order = keys & (1 << bits) - 1
     keys >>= bits
     return keys, order

@@ -19,6 +19,7 @@ from binheft.model.arrays import (
     Bytes,
     Ints,
     Records,
+    ascending,
     filled,
     indexes,
     ints,
@@ -173,7 +174,9 @@ class Writes:
     """The instructions of a window that put something in a register."""
 
     def __init__(self, offset: Ints, register: Ints) -> None:
-        self._keys = np.sort(np.append(np.int32(NOWHERE), _keys(offset, register)))
+        # Offsets mostly rise, so a radix sort by register leaves the second sort little to do.
+        rows = np.argsort(register.astype(np.uint8), kind="stable")
+        self._keys = ascending(np.append(np.int32(NOWHERE), _keys(offset, register)[rows]))
         self._row = np.empty(offset.max(initial=0) + 1, np.int32)
         self._row[offset] = np.arange(len(offset))
 
