@@ -1,5 +1,7 @@
 """Real references are shown as such, through stubs too, and guesses as guesses."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,11 @@ def test_a_number_in_a_table_of_the_loader_is_no_reference(tmp_path):
     library = build(tmp_path, {"a.c": source}, "msvc-style", (), [f"/timestamp:{address}"]).library
     assert library == built.library
     assert not binheft_json("why", library, "idle")["chain"]
+
+
+def test_a_number_that_equals_an_offset_in_a_pe_is_only_a_guess(tmp_path):
+    source = """int _fltused; void idle(void) {}
+    API double entry(double x) { return x * __builtin_bit_cast(double, 0x4000000000001000); }"""
+    library = build(tmp_path, {"a.cpp": 'extern "C" {' + source + "}"}, "msvc-style", ()).library
+    assert re.search(r"idle +0*180001000", library.with_suffix(".dll.map").read_text())
+    assert "if a guess on the way is right" in binheft("why", library, "idle").stdout

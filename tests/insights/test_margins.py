@@ -112,6 +112,7 @@ def test_a_dead_constant_that_hides_a_live_table_keeps_the_figure_out_of_the_tot
     after, _ = _dylib(tmp_path, {"a.c": source}, "-dead_strip")
     saved = size_of(before, DATA_SECTIONS) - size_of(after, DATA_SECTIONS)
     assert saved >= 2 * 3600
+    assert "if a guess on the way is right" in binheft("why", before, "hiding").stdout
     assert not Followed(DATA, saved, finding(find_savings([before]), DATA), None, None).is_missed
 
 

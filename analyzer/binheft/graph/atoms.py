@@ -85,6 +85,11 @@ class Atoms:
         """Nothing but references says where it starts and ends."""
         return among(self.kind, _SHAPELESS_KINDS)
 
+    @cached_property
+    def open_ended(self) -> Bools:
+        """A constant whose size is not recorded, so that it seems to hold the nameless after it."""
+        return np.asarray(self.named & self.inferred & (self.classes == Class.RODATA))
+
     def at(self, positions: Ints) -> Ints:
         return containing(self.position, self.padded_end, positions)
 

@@ -123,6 +123,13 @@ def section_marks(image: Image, atoms: Atoms, found: References, known: Edges) -
     return among(found.target, starts) & among(known.source, startup)
 
 
+def past_unknown_ends(atoms: Atoms, found: References, known: Edges) -> Bools:
+    """The references into a constant of unknown size that may mean a nameless one after it."""
+    inside = np.append(atoms.open_ended & (atoms.kind != Kind.VTABLE), False)[known.target]
+    inside[inside] = found.target[inside] > atoms.position[known.target[inside]]
+    return inside
+
+
 def _labels_in_tables(image: Image, atoms: Atoms) -> Edges:
     """Compilers give the size of an ELF variable, so one with none is a place in a table."""
     is_label = atoms.is_data & atoms.named & atoms.inferred & (image.format == Format.ELF)

@@ -120,11 +120,13 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
     release(image.data)
     into_data = np.append(atoms.is_data, False)[known.target]
     unnamed = found.take(edges.by_offset(found, symbols) & into_data)
-    marks = guesses.section_marks(image, atoms, found, known)
-    at_marks, known = known.take(marks), known.take(~marks)
+    unsure = guesses.section_marks(image, atoms, found, known)
+    unsure |= guesses.past_unknown_ends(atoms, found, known)
+    doubted, known = known.take(unsure), known.take(~unsure)
+    by_offset, maybe_by_offset = image_relative(image, symbols, atoms)
     through_plumbing, bypassed = edges.plumbed(edges.is_plumbing(image, atoms), known)
     known = known.distinct()
-    seen = Edges.concat(known, tables, through_plumbing, image_relative(image, symbols, atoms))
+    seen = Edges.concat(known, tables, through_plumbing, by_offset)
     from_anchors = anchored(image, atoms, unnamed, toolchain.compiler)
     from_anchors = from_anchors.take(_may_share_unit(analysis, atoms, from_anchors))
     seen, from_anchors = split_off_anchors(atoms, seen, from_anchors)
@@ -144,7 +146,7 @@ def program_of_image(analysis: Analysis, options: LinkOptions) -> Program:
             Step.REFERENCE: edges.within_functions(atoms.kind == Kind.JUMP_TABLE, seen),
             Step.UNWINDING: edges.between(atoms, handlers),
             Step.GROUP: bypassed,
-            Step.GUESS: Edges.concat(guessed, at_marks, from_anchors),
+            Step.GUESS: Edges.concat(guessed, doubted, maybe_by_offset, from_anchors),
         },
         root=roots.ranked(atoms, kept, handlers),
         taking_part=np.ones(len(atoms), bool),

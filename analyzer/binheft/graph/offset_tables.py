@@ -7,7 +7,7 @@ from binheft.formats.unwinding import is_unwind_index
 from binheft.graph.atoms import Atoms
 from binheft.graph.edges import Edges, between
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, ints, spread, sum_by
-from binheft.model.image import Image, References
+from binheft.model.image import Image, Kind, References
 from binheft.model.platforms import Architecture, Format
 from binheft.model.sections import Class, SectionFlag
 from binheft.model.symbols import Symbols
@@ -66,17 +66,21 @@ def _possible(atoms: Atoms, table: Ints, place: Ints, target: Ints, may_be_zero:
     return possible
 
 
-def image_relative(image: Image, symbols: Symbols, atoms: Atoms) -> Edges:
-    """Exception data and RTTI in a PE hold offsets from its base."""
+def image_relative(image: Image, symbols: Symbols, atoms: Atoms) -> tuple[Edges, Edges]:
+    """Exception data and RTTI in a PE hold offsets from its base: those seen, and those guessed.
+
+    A nameless constant may be exception data, but is more often a number.
+    """
     if image.format != Format.PE:
-        return Edges(ints(), ints())
+        return Edges(ints(), ints()), Edges(ints(), ints())
     sections = image.sections
     holders = sections.of_class(Class.RODATA, Class.UNWIND) & (sections.vm_size > 0)
     rows = np.flatnonzero(holders & ~is_unwind_index(image))
     found = References.concat([scanning.relative_words(image, row) for row in rows.tolist()])
     source, target = between(atoms, found)
     holds = atoms.of_symbols(symbols.name.startswith(*_HOLDERS_OF_IMAGE_OFFSETS))
-    # The loader's own tables also hold sizes, dates and file offsets, and keep nothing by RVA.
-    holds |= atoms.shapeless | (atoms.classes == Class.UNWIND)
-    real = holds[source] & atoms.named[target] & (atoms.position[target] == found.target)
-    return Edges(source, target).take(real)
+    holds |= atoms.classes == Class.UNWIND
+    real = atoms.named[target] & (atoms.position[target] == found.target)
+    real &= (atoms.kind[source] != Kind.RTTI) | atoms.is_data[target]
+    hits = Edges(source, target).take(real)
+    return hits.take(holds[hits.source]), hits.take((atoms.shapeless & ~holds)[hits.source])

@@ -7,10 +7,9 @@ import numpy as np
 
 from binheft.graph.program import LARGEST_ALIGNMENT, Program
 from binheft.graph.roots import Root
-from binheft.model.arrays import NOWHERE, Bools, Ints, among, containing, distinct, run_starts
+from binheft.model.arrays import NOWHERE, Bools, among, containing, distinct, run_starts
 from binheft.model.image import Kind
 from binheft.model.savings import Finding, LeftOut, Step
-from binheft.model.sections import Class
 from binheft.model.units import format_size
 
 Margins = Mapping[str, int]
@@ -59,7 +58,6 @@ def suspects(program: Program, kept: Bools) -> Bools:
     for step in program.edges.keys() - {Step.GUESS}:
         source, target = program.edges[step].real()
         suspected[target[kept[source]]] = False
-    suspected[_kept_by_their_tails(program, kept)] = True
     suspected &= kept & among(program.root, (NOWHERE, Root.UNEXPLAINED))
     if suspected.any():
         suspected |= program.live & ~program.graph.reached(program.roots, np.flatnonzero(suspected))
@@ -92,25 +90,10 @@ def pooled_constants(program: Program, kept: Bools) -> int:
     return int(atoms.size[pooled & ~kept & among(run, run[pooled & kept])].sum())
 
 
-def _unsized_constants(program: Program) -> Bools:
-    """Each seems to hold the nameless constants that follow it."""
-    atoms = program.atoms
-    unsized: Bools = atoms.named & atoms.inferred & (atoms.classes == Class.RODATA)
-    return unsized
-
-
-def _kept_by_their_tails(program: Program, kept: Bools) -> Ints:
-    """The unsized constants whose start only what is dropped points at."""
-    atoms, found = program.atoms, program.references
-    found = found.take(among(found.target, atoms.position[_unsized_constants(program) & kept]))
-    used = found.target[np.append(kept, False)[atoms.at(found.source)]]
-    return atoms.at(found.target[~among(found.target, used)])
-
-
 def swallowed(program: Program, kept: Bools, wanted: Bools) -> int:
     """The bytes of the parts of unsized constants that only what is dropped points at."""
     atoms, found = program.atoms, program.references
-    unsized = kept & wanted & _unsized_constants(program)
+    unsized = kept & wanted & atoms.open_ended
     start, end = atoms.position[unsized], atoms.end[unsized]
     found = found.take(containing(start + 1, end, found.target) >= 0)
     part = distinct(found.target)
