@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from benchmarks.libraries import YAML_VERSION
 from benchmarks.subjects import Debian, PyPI
 
 Files = dict[str, str]
@@ -130,8 +131,6 @@ _DE265 = ("g++", "-DHAVE_STDINT_H", "-DHAVE_ALLOCA_H")
 _YAML_CPP = r"(emitterutils|ostream_wrapper|stream|binary|tag|directives)\.cpp"
 _WEBP = r"(alpha|filter|syntax|iterator)_enc\.c"
 _RAW = r"(raw2image|subtract_black|ext_preprocess)\.cpp"
-_YAML = [f"-DYAML_VERSION_{part}=0" for part in ("MAJOR", "MINOR", "PATCH")]
-_YAML.append('-DYAML_VERSION_STRING="0"')
 
 TUNED_ON = (
     Project("cJSON", Debian("cjson"), ".", r"cJSON\w*\.c", ("gcc",), [
@@ -155,7 +154,7 @@ TUNED_ON = (
         helper("compress.c", "bsW"),
         dependency("bzlib.c", "BZ2_bzCompressEnd", "expat"),
     ]),
-    Project("LibYAML", Debian("libyaml"), "src", r"\w+\.c", ("gcc", *_YAML), [
+    Project("LibYAML", Debian("libyaml"), "src", r"\w+\.c", ("gcc", *YAML_VERSION), [
         table("reader.c", "yaml_parser_update_buffer"),
         helper("emitter.c", "yaml_emitter_increase_indent"),
         dependency("writer.c", "yaml_emitter_flush", "zstd"),

@@ -4,6 +4,11 @@ from dataclasses import replace
 
 from benchmarks.subjects import Archives, Debian, PyPI, Sources
 
+YAML_VERSION = (
+    *(f"-DYAML_VERSION_{part}=0" for part in ("MAJOR", "MINOR", "PATCH")),
+    '-DYAML_VERSION_STRING="0"',
+)
+
 
 def _llvm(client: str, *libraries: str) -> Archives:
     names = (*libraries, "BinaryFormat", "Remarks", "BitstreamReader", "Support", "Demangle")
@@ -298,6 +303,44 @@ SUBJECTS: dict[str, Sources | Archives] = {
         }""",
         ".cpp",
     ),
+    "libyaml": Sources(
+        Debian("libyaml"),
+        ("src/*.c",),
+        ("-Iinclude", "-DYAML_DECLARE_STATIC", *YAML_VERSION),
+        """#include <yaml.h>
+        API int first(const unsigned char *text, size_t size) {
+          yaml_parser_t parser;
+          yaml_token_t token;
+          yaml_parser_initialize(&parser);
+          yaml_parser_set_input_string(&parser, text, size);
+          return yaml_parser_scan(&parser, &token);
+        }""",
+    ),
+    "giflib": Sources(
+        Debian("giflib"),
+        ("?gif_lib.c", "gif_*.c", "gifalloc.c", "openbsd-*.c"),
+        ("-I.",),
+        """#include "gif_lib.h"
+        API const char *load(void *file, InputFunc read) {
+          int error = 0;
+          DGifSlurp(DGifOpen(file, read, &error));
+          return GifErrorString(error);
+        }""",
+    ),
+    "tinyxml": Sources(
+        Debian("tinyxml"),
+        ("tiny*.cpp",),
+        ("-I.", "-DTIXML_USE_STL"),
+        """#include "tinyxml.h"
+        API int port(const char *text) {
+          TiXmlDocument document;
+          int value = 0;
+          document.Parse(text);
+          document.RootElement()->QueryIntAttribute("port", &value);
+          return value;
+        }""",
+        ".cpp",
+    ),
 }
 _FMT = SUBJECTS["fmt"]
 # On PE, folding is in the total only where few functions have an exception table.
@@ -310,5 +353,8 @@ HELD_OUT = (
     "libwebp",
     "double-conversion",
     "clipper",
+    "libyaml",
+    "giflib",
+    "tinyxml",
 )
 """No rule was chosen by looking at these."""
