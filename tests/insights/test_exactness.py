@@ -168,7 +168,7 @@ def test_strings_that_clang_lists_by_their_distance_are_live(tmp_path):
 def test_only_a_real_conditional_jump_keeps_the_next_function(tmp_path, like_a_jump):
     function = ".type {0}, @function\n{0}: {1}\n.size {0}, . - {0}\n"
     bodies = {
-        "main": f"jz callee; {like_a_jump}; ret",
+        "main": f"bnd jz callee; {like_a_jump}; ret",
         "idle": "xor %eax, %eax; ret",
         "callee": "ret",
     }

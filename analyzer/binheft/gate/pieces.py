@@ -62,9 +62,8 @@ def _immediates(image: Image) -> Iterator[tuple[Ints, Bytes]]:
         padded = (size[own] + SPARE + 3) & ~3
         first, stored = np.cumsum(padded) - padded, sections.offset_of(start[own])
         code = np.zeros(padded.sum(), np.uint8)
-        Names(image.data, stored, np.minimum(padded, len(image.data) - stored)).copy_into(
-            code, first
-        )
+        windows = Names(image.data, stored, np.minimum(padded, len(image.data) - stored))
+        windows.copy_into(code, first)
         offset, value = find(code)
         window = containing(first, first + size[own], offset)
         position = (offset + (start[own] - first)[window])[window >= 0]
@@ -100,6 +99,7 @@ def _as_text(position: Ints, content: Bytes) -> tuple[Ints, Bytes]:
     fits: Bools = looked_up(PRINTABLE, content) | (content == 0) | leads | follows
     may_open = ~leads[:, :-1] | (content[:, 1:] == 0)
     fits[:, 1:] &= np.where(follows[:, 1:], content[:, :-1] >= 0x80, may_open)
+    # As words, since numpy is slow to reduce short rows.
     is_text, widening = ~(~fits).view(np.uint64).any(axis=1), (0, _WIDEST - content.shape[1])
     return position[rows[is_text]], np.pad(content[is_text], ((0, 0), widening))
 

@@ -121,12 +121,8 @@ def _margins(program: Program, kept: Bools, wanted: Bools, of_code: bool) -> Mar
     margins = {**shifting_padding(program, kept & wanted)}
     if of_code and toolchain.linker == Linker.BFD and image.architecture == Architecture.ARM64:
         margins["GNU ld may add or drop a page of stubs for the Cortex-A53"] = PAGE
-    if (
-        not of_code
-        and image.linked
-        and image.format == Format.ELF
-        and toolchain.linker in GNU_LINKERS
-    ):
+    by_gnu_ld = image.linked and image.format == Format.ELF and toolchain.linker in GNU_LINKERS
+    if by_gnu_ld and not of_code:
         margins["GNU ld keeps an object's numbers together"] = pooled_constants(program, kept)
     if toolchain.linker.microsoft:
         each = _THUNK * (not image.linked) if of_code else _IMPORT

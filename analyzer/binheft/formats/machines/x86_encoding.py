@@ -120,14 +120,15 @@ def operands_at(code: Bytes, start: Ints, place: Ints) -> tuple[Bools, Bools, Bo
     is_displacement = place + 3 * LONGEST >= len(code)
     is_immediate, is_second = is_displacement.copy(), is_displacement.copy()
     rows = np.flatnonzero(~is_displacement)
-    at = start[rows]
+    decoded, at, last = rows, start[rows], start.copy()
     while len(rows):
-        is_second[rows] = place[rows] == at + 1
+        last[rows] = at
         displacement, immediate, at = decode(code, at)
         is_displacement[rows] = (place[rows] == displacement) & (displacement + 4 <= immediate)
         is_immediate[rows] = (place[rows] == immediate) & (immediate < at)
         before = at <= place[rows]
         rows, at = rows[before], at[before]
+    is_second[decoded] = _after_prefixes(code, last[decoded])[0] + 1 == place[decoded]
     return is_displacement, is_immediate, is_immediate & is_second
 
 
