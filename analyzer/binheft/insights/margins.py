@@ -61,7 +61,7 @@ def suspects(program: Program, kept: Bools) -> Bools:
     suspected &= kept & among(program.root, (NOWHERE, Root.UNEXPLAINED))
     if suspected.any():
         suspected |= program.live & ~program.graph.reached(program.roots, np.flatnonzero(suspected))
-    return suspected & kept
+    return np.asarray(suspected & kept)
 
 
 def on_suspicion(size: int) -> Margins:
