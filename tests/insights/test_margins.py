@@ -187,6 +187,17 @@ def test_the_type_that_a_microsoft_vtable_points_back_at_is_live(tmp_path):
     ]
 
 
+def test_functions_that_share_their_section_with_a_handler_count_as_collected(tmp_path):
+    function = "int f{0}(int i) {{ Guard a, b; return use(i + {0}); }}"
+    source = "struct Guard { ~Guard(); }; int use(int); API int entry() { return 1; }"
+    source += "".join(map(function.format, range(90)))
+    built = build(tmp_path, {"a.cpp": source}, "msvc-style", link_flags=["/force:unresolved"])
+    assert size_of(built.library, r"\.text") < 100
+    savings = find_savings(built.inputs)
+    assert savings.bytes_of("collected-sections") > 5000
+    assert not savings.totals["file"]
+
+
 def test_mingw_objects_get_its_flags_and_no_promise_of_folding(tmp_path):
     twins = "".join(f"API int f{n}(volatile int i) {{ return i * i + i / 7; }}" for n in range(40))
     (tmp_path / "a.c").write_text(f"{PRELUDE} const int idle[9000] = {{1}}; {twins}")

@@ -10,7 +10,7 @@ from binheft.graph.edges import Edges
 from binheft.graph.names import template_stems
 from binheft.graph.program import Program
 from binheft.graph.search import Graph
-from binheft.graph.sections import is_comdat, is_ordinary
+from binheft.graph.sections import is_ordinary
 from binheft.graph.toolchain import GNU_LINKERS
 from binheft.levers.toolchain import Compiler, Linker
 from binheft.model.arrays import NOWHERE, Bools, Ints, among, filled, run_starts
@@ -40,8 +40,7 @@ def own_sections(program: Program, of_code: bool) -> bool:
         program.symbols.name.take(atoms.symbol[rows]).tolist(),
     )
     alone = np.fromiter(map(bytes.endswith, *names), bool, len(rows))
-    if image.format == Format.COFF:
-        alone |= is_comdat(program.image)[section]
+    alone |= sections.has(SectionFlag.COMDAT)[section]
     return bool(alone.sum() * 2 > len(rows))
 
 
@@ -53,7 +52,7 @@ def kept_today(program: Program) -> Bools:
         together[sections.has(SectionFlag.MERGED)[atoms.section]] = NOWHERE
     pinned = _pinned_by_script(program)
     if program.toolchain.format == Format.PE and program.toolchain.linker != Linker.BFD:
-        pinned = ~is_comdat(program.image)[atoms.section] & (atoms.is_code | atoms.is_data)
+        pinned = ~sections.has(SectionFlag.COMDAT)[atoms.section] & (atoms.is_code | atoms.is_data)
     return _collect(program, together, pinned)
 
 

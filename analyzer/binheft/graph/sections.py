@@ -2,13 +2,10 @@
 
 import re
 
-import numpy as np
-
 from binheft.model.arrays import Bools, Ints, joined, spread
 from binheft.model.image import Image
 from binheft.model.platforms import Format
 from binheft.model.sections import PROGRAM, SectionFlag
-from binheft.model.symbols import SymbolFlag
 
 _ORDINARY = (
     b".text", b".rodata", b".rdata", b".data", b".data.rel.ro", b".bss", b".tdata", b".tbss",
@@ -50,25 +47,11 @@ def merged_entries(image: Image) -> Ints:
     return joined(starts)
 
 
-def is_comdat(image: Image) -> Bools:
-    """The sections of COFF objects that link.exe and lld may drop. They keep all others."""
-    sections, symbols = image.sections, image.symbols
-    placed = (symbols.position >= 0) & ~symbols.has(SymbolFlag.LABEL)
-    comdat = sections.name.lengths > sections.label.lengths
-    # The reader knows a symbol's size only when it has a COMDAT to itself.
-    comdat[sections.index_of(symbols.position[placed])] = ~symbols.has(SymbolFlag.UNSIZED)[placed]
-    comdat[image.groups.comdat] = comdat[image.groups.companion] = True
-    return comdat
-
-
 def is_indivisible(image: Image) -> Bools:
     """The sections of objects that are already one symbol's own, so that no flag splits them."""
-    sections, symbols = image.sections, image.symbols
-    own = np.zeros(len(sections), bool)
-    if image.format == Format.COFF:
-        sized = (symbols.size > 0) & (symbols.position >= 0)
-        own[sections.index_of(symbols.position[sized])] = True
-    elif image.format == Format.ELF:
+    sections = image.sections
+    own = sections.has(SectionFlag.COMDAT)
+    if image.format == Format.ELF:
         own = (sections.name.lengths > sections.label.lengths) & sections.of_class(*PROGRAM)
         own &= ~sections.has(SectionFlag.MERGED)
         for suffix in _SHARED_SUFFIXES:

@@ -77,6 +77,8 @@ class SectionFlag(IntFlag):
     """No section of the file: we named it, in brackets."""
     LEFTOVER = auto()
     """A table that an editor such as patchelf replaced, and that nothing reads any more."""
+    COMDAT = auto()
+    """In a COFF object: link.exe and lld may drop it. They keep all others."""
 
 
 @frozen

@@ -75,6 +75,7 @@ def _describe(names: Names, characteristics: Ints) -> tuple[Names, Ints, Ints, B
         classes.writable(characteristics)
         + names.startswith(*_INITIALIZERS) * int(SectionFlag.INITIALIZERS)
         + retained * int(SectionFlag.RETAINED)
+        + shared * int(SectionFlag.COMDAT)
     )
     return labels, kinds, flags, ~dropped & (kinds != Class.DEBUG)
 
