@@ -70,6 +70,17 @@ def test_in_objects_calls_are_equal_by_their_place_but_to_exports_by_name(tmp_pa
     assert [name[:4] for name in items(savings, "identical-functions")] == ["near"]
 
 
+def test_exception_tables_that_list_types_fold_unseen_so_their_figure_is_not_counted(tmp_path):
+    source = TWINS.replace(
+        "{ Guard a, b; return use(&a, i) + use(&b, i); }",
+        "{ try { return use(0, i); } catch (int) { return 0; } }",
+    )
+    flags, kind, tables = ("-std=c++17",), "identical-function-tables", r"\.(eh_frame|gcc_except)"
+    savings, saved = followed(tmp_path, {"a.cpp": source}, "clang", kind, flags, (), tables)
+    assert savings.bytes_of(kind) < 0.9 * saved
+    assert finding(savings, kind).left_out == LeftOut.UNCERTAIN
+
+
 def test_folding_is_not_in_the_total_where_it_takes_another_linker(tmp_path):
     library = build(tmp_path, {"a.cpp": TWINS}, flags=("-fno-ipa-icf",)).library
     found = finding(find_savings([library]), "identical-functions")

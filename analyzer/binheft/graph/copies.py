@@ -16,6 +16,7 @@ from binheft.model.arrays import (
     Bools,
     Hashes,
     Ints,
+    among,
     batches,
     factorize,
     filled,
@@ -58,6 +59,14 @@ def handling_exceptions(program: Program) -> Bools:
     handling = atoms.of_symbols(program.symbols.name.startswith(b"?dtor$", b"?catch$"))
     handling[function[handles]] = True
     return handling
+
+
+def listing_types(program: Program) -> Bools:
+    """The exception tables of the functions that catch some type."""
+    atoms, (function, kept) = program.atoms, program.edges[Step.UNWINDING].real()
+    listing = np.zeros(len(atoms), bool)
+    listing[kept[among(function, function[atoms.is_data[kept]])]] = True
+    return listing & ~atoms.is_data
 
 
 def copies(program: Program, candidates: Bools) -> Copies:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from binheft.graph.copies import copies, functions, handling_exceptions
+from binheft.graph.copies import copies, functions, handling_exceptions, listing_types
 from binheft.graph.passengers import of_c_library
 from binheft.graph.roots import Root
 from binheft.insights.findings import ALREADY, Advice, Survey, pulling
 from binheft.insights.margins import bounded, shifting_padding
 from binheft.levers.table import FOLD, MERGE_CONSTANTS
 from binheft.levers.toolchain import Compiler, Linker
-from binheft.model.arrays import among, distinct
+from binheft.model.arrays import Ints, among, distinct
 from binheft.model.savings import Finding, LeftOut
 from binheft.model.sections import Class
 from binheft.model.symbols import SymbolFlag
@@ -56,8 +56,7 @@ def identical_functions(survey: Survey) -> list[Finding]:
     candidates = survey.unclaimed & functions(program) & ~of_c_library(program)
     # For ELF, lld folds none that has an exception table. For PE, those whose tables are equal.
     rows, group = copies(program, candidates & ~handling)
-    unread = sizes[candidates & handling & toolchain.linker.microsoft]
-    maybe = int(unread.sum() - distinct(unread).sum())
+    maybe = _in_further_copies(sizes[candidates & handling & toolchain.linker.microsoft])
     margins = {"functions with exception tables may fold too": maybe}
     margins |= shifting_padding(program, candidates)
     if toolchain.linker.microsoft and program.image.linked:
@@ -72,7 +71,16 @@ def identical_functions(survey: Survey) -> list[Finding]:
         gone[rows] = True
         # Clang says that the address of an exception table does not matter, so those fold too.
         labels = program.symbols.position[program.symbols.name.startswith(b"GCC_except_table")]
-        gone[copies(program, survey.unclaimed & among(program.atoms.position, labels)).rows] = True
+        tables = survey.unclaimed & among(program.atoms.position, labels)
+        gone[copies(program, tables).rows] = True
+        # One that lists types holds its distance to each, which hides whether it is a copy.
+        maybe = _in_further_copies(sizes[tables & ~gone & listing_types(program)])
         title = "Unwind records of identical functions"
-        findings += survey.of_tables("identical-function-tables", title, advice, gone)
+        found = survey.of_tables("identical-function-tables", title, advice, gone)
+        findings += bounded(found, {"exception tables that list types may fold too": maybe})
     return findings
+
+
+def _in_further_copies(sizes: Ints) -> int:
+    """If all of one size were equal."""
+    return int(sizes.sum() - distinct(sizes).sum())
