@@ -140,7 +140,7 @@ def anchor_offsets(image: Image, functions: Ranges) -> tuple[Ints, Ints, Ints]:
 
 
 def blank_operands(image: Image, blob: Bytes, sites: Ints, is_code: Bools, room: Ints) -> None:
-    """Zero what depends on where the linker put things, in a copy of linked functions or data
+    """Zero what depends on where the linker put things, in a copy of functions or data
     that eight spare bytes follow. `room` is from each reference to the end of what holds it."""
     machine_of(image).blank_operands(blob, sites[is_code])
     width = np.minimum(filled(len(sites), image.pointer_size), room)

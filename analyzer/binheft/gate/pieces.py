@@ -17,6 +17,7 @@ from binheft.model.arrays import (
     ints,
     joined,
     looked_up,
+    offsets_of,
     spread,
 )
 from binheft.model.image import Image, Kind
@@ -46,7 +47,7 @@ def text_pieces(analysis: Analysis) -> tuple[Ints, Names]:
     reached = (np.searchsorted(long, position[order] + own) for own in (-_NEAR_BYTES, _NEAR_BYTES))
     order = order[np.not_equal(*reached)]
     letters, length = letters[order], length[order]
-    return position[order], Names(letters[letters != 0], np.cumsum(length) - length, length)
+    return position[order], Names(letters[letters != 0], offsets_of(length), length)
 
 
 def _immediates(image: Image) -> Iterator[tuple[Ints, Bytes]]:
@@ -60,7 +61,7 @@ def _immediates(image: Image) -> Iterator[tuple[Ints, Bytes]]:
     size = np.minimum(end - start, _WINDOW)
     for own in batches(size, _WINDOW):
         padded = (size[own] + SPARE + 3) & ~3
-        first, stored = np.cumsum(padded) - padded, sections.offset_of(start[own])
+        first, stored = offsets_of(padded), sections.offset_of(start[own])
         code = np.zeros(padded.sum(), np.uint8)
         windows = Names(image.data, stored, np.minimum(padded, len(image.data) - stored))
         windows.copy_into(code, first)
